@@ -1,0 +1,74 @@
+"""The CPU runtime: OpenVINO, with one stream of small batches on each core."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from slidelake.encoders.catalogue import Transform
+from slidelake.encoders.openvino_graph import import_openvino
+from slidelake.encoders.runtime import Embeddings, Precision, Runtime
+from slidelake.pixels import Pixels
+
+# Two tiles' activations stay in a core's cache, and larger batches are no faster.
+# The shape is fixed, so a tile's embedding does not depend on what it is batched with.
+_BATCH = 2
+_HINTS = {"bfloat16": "bf16", "float32": "f32"}
+
+
+def cpu_precisions() -> tuple[Precision, ...]:
+    """What this processor computes natively, fastest first."""
+    capabilities = import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return ("bfloat16", "float32") if "BF16" in capabilities else ("float32",)
+
+
+class OpenVinoRuntime(Runtime):
+    """The streams share one copy of the weights, and each resizes its own tiles."""
+
+    name = "openvino"
+
+    def __init__(self, graph: Path, transform: Transform, threads: int) -> None:
+        super().__init__(transform)
+        self.precisions = cpu_precisions()
+        self._graph = graph
+        self._threads = threads
+        self._streams = ThreadPoolExecutor(threads, thread_name_prefix="encode")
+        self._compiled: dict[Precision, Any] = {}
+        self._compiling = threading.Lock()
+        self._requests = threading.local()
+
+    def encode_plain(self, tiles: Pixels) -> Embeddings:
+        return self._encode(tiles, "float32", exact=True)
+
+    def _encode(self, tiles: Pixels, precision: Precision, exact: bool) -> Embeddings:
+        batches = [tiles[start : start + _BATCH] for start in range(0, len(tiles), _BATCH)]
+        return np.concatenate(list(self._streams.map(lambda b: self._infer(b, precision, exact), batches)))
+
+    def _infer(self, tiles: Pixels, precision: Precision, exact: bool) -> Embeddings:
+        requests = vars(self._requests)
+        if precision not in requests:
+            requests[precision] = self._model(precision).create_infer_request()
+        request = requests[precision]
+        inputs = request.get_input_tensor().data
+        for row, tile in enumerate(tiles):
+            inputs[row] = self._fit(tile, exact)
+        request.infer()
+        return np.array(request.get_output_tensor().data[: len(tiles)], dtype=np.float32)
+
+    def _model(self, precision: Precision) -> Any:
+        with self._compiling:
+            if precision not in self._compiled:
+                core = import_openvino().Core()
+                graph = core.read_model(self._graph)
+                graph.reshape([_BATCH, self.transform.crop, self.transform.crop, 3])
+                settings = {
+                    "INFERENCE_PRECISION_HINT": _HINTS[precision],
+                    "NUM_STREAMS": self._threads,
+                    "INFERENCE_NUM_THREADS": self._threads,
+                    "ENABLE_HYPER_THREADING": True,
+                    "ENABLE_CPU_PINNING": False,  # every actor on a node would pin to the same cores
+                }
+                self._compiled[precision] = core.compile_model(graph, "CPU", settings)
+            return self._compiled[precision]

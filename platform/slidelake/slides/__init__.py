@@ -1,0 +1,1 @@
+"""From a slide file to uint8 tiles: readers, resolution, tissue and tile grids."""
