@@ -1,0 +1,97 @@
+"""Reading a manifest: a table of slides, as people and spreadsheets save it."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from posixpath import dirname, isabs
+
+from slidelake import storage
+from slidelake.errors import RefusedError
+from slidelake.storage import File
+
+_COLUMNS = ("path", "slide_id", "mpp", "mask")
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_MAX_BYTES = 256 << 20
+_HEADER_SEARCH_LINES = 50
+
+
+@dataclass(frozen=True)
+class ManifestRow:
+    place: str  # the file and line, for messages
+    path: str
+    slide_id: str | None
+    mpp: float | None
+    mask: str | None
+
+
+def read_manifest(file: File) -> list[ManifestRow]:
+    """The rows below the header. Paths are relative to the manifest; other columns are ignored."""
+    if file.size > _MAX_BYTES:
+        raise RefusedError(f"{file.location} is over {_MAX_BYTES >> 20} MB, too large for a manifest. Split it.")
+    try:
+        lines = io.StringIO(storage.read_bytes(file.location).decode("utf-8-sig"), newline="").readlines()
+        start, delimiter, header = _find_header(file.location, lines)
+        reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=False)
+        rows = [(start + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise RefusedError(f"{file.location} is not UTF-8 CSV ({error}). Save it as “CSV UTF-8”.") from error
+    return [
+        _parse_row(file.location, line, header, cells)
+        for line, cells in rows
+        if any(cells) and list(map(_column_name, cells)) != header  # joined files repeat their header
+    ]
+
+
+def _find_header(location: str, lines: list[str]) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(lines[:_HEADER_SEARCH_LINES], start=1):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            header = list(map(_column_name, cells))
+            if "path" in header:
+                if repeated := [name for name in _COLUMNS if header.count(name) > 1]:
+                    raise RefusedError(f"{location}, line {number}: two columns are named {repeated[0]}.")
+                return number, delimiter, header
+    raise RefusedError(
+        f"{location} has no `path` column. A manifest has `path`, and optionally `slide_id`, `mpp` and `mask`."
+    )
+
+
+def _column_name(cell: str) -> str:
+    name = re.sub(r"[\W_]+", "", cell.lower())
+    return "slide_id" if name == "slideid" else name
+
+
+def _parse_row(location: str, line: int, header: list[str], cells: list[str]) -> ManifestRow:
+    place = f"{location}, line {line}"
+    if any(cells[len(header) :]):
+        raise RefusedError(f"{place} has more cells than the header. Put quotes round values with a comma.")
+    values = dict(zip(header, cells, strict=False))
+    if not values.get("path"):
+        raise RefusedError(f"{place} has no path. Fill it in, or delete the row.")
+    mask = values.get("mask", "")
+    return ManifestRow(
+        place=place,
+        path=_beside(location, values["path"]),
+        slide_id=values.get("slide_id") or None,
+        mpp=_parse_mpp(place, values.get("mpp", "")),
+        mask=None if mask.lower() in _MISSING else _beside(location, mask),
+    )
+
+
+def _parse_mpp(place: str, text: str) -> float | None:
+    if text.lower() in _MISSING:
+        return None
+    try:
+        # No resolution is in the thousands, so a comma can only be a decimal one.
+        mpp = float(text.replace(",", "."))
+    except ValueError:
+        mpp = 0
+    if not 0.01 <= mpp <= 100:
+        raise RefusedError(f"{place}: mpp is {text!r}. Give the scan's microns per pixel, such as 0.25.")
+    return mpp
+
+
+def _beside(manifest: str, path: str) -> str:
+    anchored = storage.is_remote(path) or isabs(path) or path.startswith("~")
+    return storage.locate(path if anchored else f"{dirname(manifest)}/{path.removeprefix('./')}")

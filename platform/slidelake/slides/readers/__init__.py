@@ -1,0 +1,1 @@
+"""Slide readers behind one interface. All give the same pixels at level 0."""

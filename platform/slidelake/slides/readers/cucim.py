@@ -1,0 +1,71 @@
+"""cuCIM, for tiled TIFF and SVS."""
+
+from math import ceil
+
+import numpy as np
+from cucim import CuImage
+
+from slidelake.pixels import Pixels
+from slidelake.slides.readers.base import Reader, Region, UnreadableError, UnsupportedError
+from slidelake.slides.readers.tiff import TiffReader
+
+_CODECS = ("jpeg rgb", "jpeg ycbcr", "aperio_jp2000_rgb rgb", "adobe_deflate rgb", "deflate rgb", "lzw rgb", "none rgb")
+
+CuImage.cache("per_process", memory_capacity=64)  # MB; without it neighbouring reads decode shared tiles again
+
+
+class CucimReader(Reader):
+    """cuCIM returns garbage for a damaged tile and raises nothing.
+
+    So the direct reader checks each stored tile first, at the smallest scale that it can decode.
+    It also supplies the metadata: cuCIM's spacing is 1 whatever the file says.
+    """
+
+    name = "cucim"
+
+    def __init__(self, path: str) -> None:
+        self._guard = guard = TiffReader(path)
+        try:
+            if guard.codec not in _CODECS or guard.levels[0].strips or guard.resolution.vendor == "ome":
+                raise ValueError("it reads only SVS and tiled TIFF in JPEG, deflate or LZW")
+            self._image = CuImage(path)
+        except (ValueError, RuntimeError) as error:
+            guard.close()
+            raise UnsupportedError(str(error)) from error
+        self.codec, self.resolution = guard.codec, guard.resolution
+        sizes = list(self._image.resolutions["level_dimensions"])
+        self.levels = [lv for lv in guard.levels if lv.shrink == 1 and (lv.width, lv.height) in sizes]
+        if self.levels[:1] != [guard.levels[0]] or self._image.shape[2] != 3:
+            self.close()
+            raise UnsupportedError("it does not see the scan as RGB")
+        self._own_levels = [sizes.index((level.width, level.height)) for level in self.levels]
+        self._own_downsamples = self._image.resolutions["level_downsamples"]
+
+    def icc_profile(self) -> bytes | None:
+        return self._guard.icc_profile()
+
+    def close(self) -> None:
+        self._guard.close()
+        self._image.close()
+
+    def _read(self, level: int, region: Region) -> Pixels:
+        stored = self._guard.levels.index(self.levels[level])
+        if self._guard.has_gaps(stored, region):  # cuCIM paints those black in some formats
+            return self._guard.read(stored, region)
+        self._check(stored, region)
+        own = self._own_levels[level]
+        # It takes a level-0 corner, divides by its downsample and rounds down.
+        corner = [ceil((at + 0.01) * self._own_downsamples[own]) if own else at for at in region[:2]]
+        try:
+            return np.asarray(self._image.read_region(corner, (region.width, region.height), own))
+        except (ValueError, RuntimeError) as error:
+            raise UnreadableError(str(error)) from error
+
+    def _check(self, stored: int, region: Region) -> None:
+        levels, smallest = self._guard.levels, stored
+        while smallest + 1 < len(levels) and levels[smallest + 1].shrink > 1:
+            smallest += 1
+        shrink = levels[smallest].shrink
+        left, top = region.x // shrink, region.y // shrink
+        right, bottom = ceil((region.x + region.width) / shrink), ceil((region.y + region.height) / shrink)
+        self._guard.read(smallest, Region(left, top, right - left, bottom - top))

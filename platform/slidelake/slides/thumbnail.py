@@ -1,0 +1,71 @@
+"""A whole slide at low magnification, read in bounded pieces from the smallest level that serves."""
+
+from dataclasses import dataclass
+from math import ceil, sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from slidelake.pixels import Pixels
+from slidelake.slides.readers.base import Reader, Region, UnreadableError
+
+Mask = NDArray[np.bool_]
+
+_MICRONS_PER_PIXEL = 8
+_MAX_PIXELS = 4_000_000
+_PIECE_PX = 2048
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    pixels: Pixels
+    unreadable: Mask  # where the file is damaged; `pixels` is white there
+    downsample: float  # level-0 pixels to one of these
+    mpp: float
+
+    def area_mm2(self, mask: Mask) -> float:
+        return float(np.count_nonzero(mask) * (self.mpp / 1000) ** 2)
+
+
+def read_thumbnail(reader: Reader, slide_mpp: float) -> Thumbnail:
+    """About 8 µm/px, and coarser only for a scan too large for four megapixels."""
+    base = reader.levels[0]
+    wanted = max(_MICRONS_PER_PIXEL / slide_mpp, sqrt(base.width * base.height / _MAX_PIXELS), 1)
+    # The coarsest stored level wins, since it has the fewest bytes to decode.
+    index, level = max(
+        ((index, level) for index, level in enumerate(reader.levels) if level.downsample <= 1.1 * wanted),
+        key=lambda entry: (entry[1].downsample / entry[1].shrink, entry[1].shrink),
+    )
+    factor = ceil(wanted / level.downsample / 1.1)
+    height, width = ceil(level.height / factor), ceil(level.width / factor)
+    pixels = np.full((height, width, 3), 255, np.uint8)
+    unreadable = np.zeros((height, width), bool)
+
+    def fill(x: int, y: int, columns: int, rows: int) -> None:
+        columns, rows = min(columns, width - x), min(rows, height - y)
+        if columns <= 0 or rows <= 0:
+            return
+        region = Region(x * factor, y * factor, columns * factor, rows * factor)
+        try:
+            reader.prefetch(index, [region])
+            piece = reader.read(index, region)
+            pixels[y : y + rows, x : x + columns] = Image.fromarray(piece).reduce(factor) if factor > 1 else piece
+        except UnreadableError:
+            # Halve until the damage is cornered, to about the size of one stored tile.
+            if max(columns, rows) <= max(8, 128 // level.shrink // factor):
+                unreadable[y : y + rows, x : x + columns] = True
+            elif columns >= rows:
+                fill(x, y, columns // 2, rows)
+                fill(x + columns // 2, y, columns - columns // 2, rows)
+            else:
+                fill(x, y, columns, rows // 2)
+                fill(x, y + rows // 2, columns, rows - rows // 2)
+
+    side = max(1, _PIECE_PX // level.shrink // factor)
+    across, down = (width, max(1, side * side // width)) if level.strips else (side, side)
+    for y in range(0, height, down):
+        for x in range(0, width, across):
+            fill(x, y, across, down)
+    downsample = level.downsample * factor
+    return Thumbnail(pixels, unreadable, downsample, downsample * slide_mpp)
