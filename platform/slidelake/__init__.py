@@ -1,1 +1,46 @@
+"""Whole-slide images to a Delta Lake of foundation-model features.
 
+Each command is a function here with the same name and options.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from slidelake.errors import RefusedError, SlidelakeError, StoppedError
+
+if TYPE_CHECKING:
+    from slidelake.steps.demo import demo
+    from slidelake.steps.doctor import doctor
+    from slidelake.steps.extract import extract
+    from slidelake.steps.read_bag import read_bag
+    from slidelake.steps.remove import remove
+    from slidelake.steps.sql import sql
+    from slidelake.steps.status import status
+    from slidelake.steps.vacuum import vacuum
+
+VERBS = ("extract", "sql", "status", "remove", "vacuum", "doctor", "demo")
+
+__all__ = [
+    "RefusedError",
+    "SlidelakeError",
+    "StoppedError",
+    "demo",
+    "doctor",
+    "extract",
+    "read_bag",
+    "remove",
+    "sql",
+    "status",
+    "vacuum",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Steps are imported on first use, so that importing a lower layer brings in none of them."""
+    if name in __all__:
+        return getattr(import_module(f"slidelake.steps.{name}"), name)
+    raise AttributeError(f"module 'slidelake' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

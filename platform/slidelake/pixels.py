@@ -13,9 +13,7 @@ Interpolation = Literal["bilinear", "bicubic"]
 Box = tuple[float, float, float, float]
 
 
-def resize(
-    image: Pixels, size: int, interpolation: Interpolation, *, exact: bool, box: Box | None = None
-) -> Pixels:
+def resize(image: Pixels, size: int, interpolation: Interpolation, *, exact: bool, box: Box | None = None) -> Pixels:
     """Resize `box` (left, top, right, bottom) of an [H, W, 3] image to [size, size, 3], antialiased.
 
     `exact` asks for Pillow itself. Otherwise the same filter runs in SIMD, five to eight times

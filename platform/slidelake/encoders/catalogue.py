@@ -71,8 +71,7 @@ def find_encoder(name: str) -> EncoderSpec:
         return _timm_encoder(name.removeprefix("timm:"))
     if name.lower() not in CATALOGUE:
         raise RefusedError(
-            f"There is no encoder {name!r}.{suggest(name, CATALOGUE)} "
-            f"Choose {', '.join(CATALOGUE)} or timm:NAME."
+            f"There is no encoder {name!r}.{suggest(name, CATALOGUE)} Choose {', '.join(CATALOGUE)} or timm:NAME."
         )
     return CATALOGUE[name.lower()]
 

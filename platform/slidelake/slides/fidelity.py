@@ -13,9 +13,6 @@ from slidelake.slides.readers.base import UnsupportedError
 from slidelake.slides.readers.opening import open_slide
 from slidelake.slides.tiles import Decoding, Route, read_tiles
 
-SAMPLE_TILES = 16
-SAMPLE_SLIDES = 4
-
 _MEAN_COSINE = 0.997
 # The promise is 0.98 for every tile. A sample's worst tile is not the slide's worst, so it must do better.
 _SAMPLE_MIN_COSINE = 0.99
@@ -63,7 +60,9 @@ def choose_path(
 
     Decoding steps up before precision does, since it costs less.
     """
-    references = {kind: runtime.encode_plain(np.concatenate([s.plain for s in group])) for kind, group in samples.items()}
+    references = {
+        kind: runtime.encode_plain(np.concatenate([s.plain for s in group])) for kind, group in samples.items()
+    }
     for precision in runtime.precisions[-1:] if exact else runtime.precisions:
         verdicts = {kind: _judge(runtime, precision, samples[kind], references[kind], exact) for kind in samples}
         if all(verdict.decoding for verdict in verdicts.values()):

@@ -1,7 +1,6 @@
 """Planning one slide: its resolution, its tissue, and the tiles to read."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from slidelake.slides.preview import draw_preview
 from slidelake.slides.readers.base import Reader, ReaderName
 from slidelake.slides.readers.opening import open_slide
 from slidelake.slides.resolution import MppSource, check_fine_enough, choose_mpp
+from slidelake.slides.settings import TileSettings
 from slidelake.slides.source import Source, fingerprint
 from slidelake.slides.thumbnail import read_thumbnail
 from slidelake.slides.tiles import Route, Tiling, read_tiles, routes
@@ -19,19 +19,6 @@ from slidelake.slides.tissue import Tissue, check_brightfield, find_tissue
 from slidelake.slides.user_mask import read_mask
 
 _STAIN_SAMPLE_TILES = 32
-
-
-@dataclass(frozen=True)
-class TileSettings:
-    """The part of a recipe that says which pixels are encoded."""
-
-    mpp: float = 0.5
-    tile: int = 256
-    overlap: float = 0.0
-    min_tissue: float = 0.25
-    keep_ink: bool = False
-    icc: bool = False
-    stain: Literal["macenko"] | None = None
 
 
 @dataclass(frozen=True)
@@ -79,7 +66,9 @@ def plan_slide(
             # Damage may hide tissue. Its tiles are planned, so that they are read or else counted.
             wanted = found.tissue | thumbnail.unreadable
         size = (base.width, base.height)
-        corners = select_tiles(wanted, thumbnail.downsample, size, tiling.tile_px, settings.overlap, settings.min_tissue)
+        corners = select_tiles(
+            wanted, thumbnail.downsample, size, tiling.tile_px, settings.overlap, settings.min_tissue
+        )
         if settings.stain and len(corners):
             sample = evenly_spread(corners, _STAIN_SAMPLE_TILES)
             tiles, readable = read_tiles(reader, Route(reader.name, "exact"), tiling, sample)

@@ -14,9 +14,6 @@ from slidelake.slides.ink import find_ink
 from slidelake.slides.readers.base import not_brightfield
 from slidelake.slides.thumbnail import Mask, Thumbnail
 
-METHOD = "density-1"
-"""Part of a set's recipe. Change it with any change that moves tiles."""
-
 _FAT_CELL_UM = 110
 _SMALLEST_FRAGMENT_MM2 = 0.005
 _LARGEST_FILLED_HOLE_MM2 = 0.03

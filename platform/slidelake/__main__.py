@@ -1,0 +1,3 @@
+from slidelake.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,122 @@
+"""Joining a Ray cluster, or embedding one that nothing outside this machine can see or hear from."""
+
+import logging
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from slidelake.errors import RefusedError
+from slidelake.slides.staging import FOLDER_VARIABLE
+
+# Ray's processes inherit these. HOME is left alone, so workers find the user's credentials.
+_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, the switch for loopback on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+_SYSTEM_CONFIG = {
+    "enable_metrics_collection": False,
+    # Ray ends a spare worker after a second, and importing a new one's libraries takes longer than that.
+    "idle_worker_killing_time_threshold_ms": 120_000,
+}
+_MAX_SCRATCH_PATH = 24  # Ray's sockets go under it, and their whole path must fit in 104 bytes
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    """Ray, for the length of the block: the caller's own if it has one, `RAY_ADDRESS`, or embedded."""
+    import ray
+
+    with ExitStack() as stack:
+        stack.enter_context(_quiet_logs())
+        if not ray.is_initialized():
+            if threading.current_thread() is threading.main_thread():  # ray.init takes SIGTERM for good
+                stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+            # Otherwise a Ray call from a thread that outlives the block would start an ordinary cluster.
+            ray._private.auto_init_hook.enable_auto_connect = False
+            address = os.environ.get("RAY_ADDRESS") or "local"
+            scratch = None if address != "local" else stack.enter_context(_scratch_folder())
+            stack.callback(ray.shutdown)
+            _embed(scratch) if scratch else _join(address)
+        yield
+
+
+def _embed(scratch: str) -> None:
+    """Start only the processes that run tasks.
+
+    The API server asks cloud metadata addresses where it runs, with or without a dashboard, and no
+    setting stops it. The autoscaler and the log monitor have nothing to do here and cost CPU.
+    If a Ray release renames one of them, `patch` fails and nothing starts.
+    """
+    import ray
+    from ray._private import ray_constants
+    from ray._private.node import Node
+
+    from slidelake.cluster.resources import object_store_bytes, usable_cores
+
+    cores = usable_cores()
+    with (
+        patch.dict(os.environ, {FOLDER_VARIABLE: f"{scratch}/staged"} | dict(os.environ) | _ENVIRONMENT),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),  # it would copy the current folder
+        patch.object(Node, "start_api_server", autospec=True, side_effect=_no_api_server),
+        patch.object(Node, "start_monitor"),
+        patch.object(Node, "start_log_monitor"),
+    ):
+        ray.init(
+            address="local",
+            num_cpus=cores,
+            resources={"TPU": 0},  # looking for TPUs can ask Google's metadata address
+            object_store_memory=object_store_bytes(cores),
+            include_dashboard=False,
+            configure_logging=False,
+            log_to_driver=False,
+            _temp_dir=scratch,
+            _system_config=dict(_SYSTEM_CONFIG),
+        )
+
+
+def _no_api_server(node: object, **_: object) -> None:
+    vars(node)["_webui_url"] = ""
+
+
+def _join(address: str) -> None:
+    import ray
+
+    if "://" in address:
+        raise RefusedError(
+            "RAY_ADDRESS must be the head's HOST:PORT, or `auto`, as seen from a node of the cluster. "
+            "Ray Data does not run through ray:// or http://."
+        )
+    try:
+        ray.init(address=address, configure_logging=False, log_to_driver=False)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise RefusedError(
+            f"Cannot join Ray at RAY_ADDRESS={address}: {error} Unset it to run on this machine."
+        ) from error
+
+
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    parent = parent if len(parent) <= _MAX_SCRATCH_PATH else "/tmp"
+    Path(parent).mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(prefix="sl", dir=parent, ignore_cleanup_errors=True)
+
+
+@contextmanager
+def _quiet_logs() -> Iterator[None]:
+    """Faults reach the user as slide errors and exceptions. SLIDELAKE_DEBUG shows Ray's own account."""
+    import ray.data  # noqa: F401 (it sets its logger up on import)
+
+    loggers = [] if os.environ.get("SLIDELAKE_DEBUG") else [logging.getLogger(name) for name in ("ray", "ray.data")]
+    with ExitStack() as stack:
+        for logger in loggers:
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield

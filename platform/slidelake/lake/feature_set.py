@@ -1,0 +1,158 @@
+"""A feature set: `tiles/SET`, `slides/SET` and one recipe.
+
+Delta cannot commit to two tables at once. `tiles/SET` is the truth and is committed first; `slides/SET`
+is then brought into line with it, by this writer or, after a crash, by the next.
+"""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from slidelake import storage
+from slidelake.errors import RefusedError
+from slidelake.lake.bags import TILE_SCHEMA, Bag, Written, read_bag_file, read_record
+from slidelake.lake.delta_log import DataFile, DeltaLog
+from slidelake.lake.lake import Lake
+from slidelake.lake.ledger import Ledger
+from slidelake.lake.records import RECORD_SCHEMA, SlideRecord
+
+Recipe = Mapping[str, Any]
+
+_RECIPE_PROPERTY = "slidelake.recipe"
+
+
+class FeatureSet:
+    def __init__(self, lake: Lake, name: str, tiles: DeltaLog) -> None:
+        if _RECIPE_PROPERTY not in tiles.properties:
+            raise RefusedError(f"{tiles.location} is a Delta table that slidelake did not make. Use another name.")
+        self.name = name
+        self.recipe: Recipe = json.loads(tiles.properties[_RECIPE_PROPERTY])
+        self.tiles = tiles
+        self.slides_location = lake.table("slides", name)
+        # The ledger is the older view of the two, so it never names a file that is newer than `tiles`.
+        slides = DeltaLog.open(self.slides_location)
+        self.ledger = Ledger(slides) if slides else None
+        tiles.refresh()
+
+    @classmethod
+    def find(cls, lake: Lake, name: str) -> "FeatureSet | None":
+        location = lake.table("tiles", name)
+        # SQL ignores letter case, and so do some disks.
+        if twins := [other for other in lake.names("tiles") if other != name and other.lower() == name.lower()]:
+            raise RefusedError(f"The lake has a set {twins[0]!r}, which differs from {name!r} only in case. Use that.")
+        tiles = DeltaLog.open(location)
+        return cls(lake, name, tiles) if tiles else None
+
+    @classmethod
+    def open(cls, lake: Lake, name: str) -> "FeatureSet":
+        if found := cls.find(lake.require(), name):
+            return found
+        raise lake.missing(name)
+
+    @classmethod
+    def open_or_create(cls, lake: Lake, name: str, recipe: Recipe) -> "FeatureSet":
+        lake.create()
+        tiles = DeltaLog.open_or_create(lake.table("tiles", name), TILE_SCHEMA, {_RECIPE_PROPERTY: json.dumps(recipe)})
+        features = cls(lake, name, tiles)
+        features.check_recipe(recipe)
+        return features
+
+    def check_recipe(self, recipe: Recipe) -> None:
+        """One set, one recipe."""
+        wanted = json.loads(json.dumps(recipe))
+        differences = [
+            f"\n  {key}: the set has {json.dumps(self.recipe.get(key))}, this run {json.dumps(wanted.get(key))}"
+            for key in {**self.recipe, **wanted}
+            if self.recipe.get(key) != wanted.get(key)
+        ]
+        if differences:
+            raise RefusedError(
+                f"The set {self.name!r} was made with another recipe.{''.join(differences)}\n"
+                "Use the set's settings, or start another set with --name."
+            )
+
+    def records(self) -> dict[str, SlideRecord]:
+        """What became of each slide, true to `tiles/SET` even where `slides/SET` lags. Writes nothing."""
+        listed = self.ledger.records() if self.ledger else {}
+        records = listed | self._corrections(listed, {})
+        return {slide_id: record for slide_id, record in records.items() if record}
+
+    def bag(self, slide_id: str) -> Bag | None:
+        file = self._files().get(slide_id)
+        return read_bag_file(self.tiles.location, file.path) if file else None
+
+    def commit(self, slides: Sequence[Written], stale: Collection[str] = ()) -> None:
+        """Put each slide in the set, in place of what it has under that id.
+
+        A slide with no tiles displaces only the `stale` files. Any other is a concurrent writer's
+        success, which this writer's failure must not undo.
+        """
+        for _ in self.tiles.attempts():
+            files = self._files()
+            added = [slide.file for slide in slides if slide.file and slide.file.path not in self.tiles.files]
+            displaced = [
+                file
+                for slide in slides
+                if (file := files.get(slide.record.slide_id))
+                and file != slide.file
+                and (slide.file or file.path in stale)
+            ]
+            if self.tiles.commit(added, displaced):
+                break
+        self.update_ledger({slide.record.slide_id: slide.record for slide in slides})
+
+    def remove(self, slide_ids: Collection[str]) -> None:
+        for _ in self.tiles.attempts():
+            if self.tiles.commit([], [file for slide_id, file in self._files().items() if slide_id in slide_ids]):
+                break
+        self.update_ledger(dict.fromkeys(slide_ids))
+
+    def update_ledger(self, changes: Mapping[str, SlideRecord | None]) -> None:
+        """Apply `changes` to `slides/SET` as far as `tiles/SET` bears them out, and repair the rest of it."""
+        self.ledger = ledger = self.ledger or Ledger(DeltaLog.open_or_create(self.slides_location, RECORD_SCHEMA, {}))
+        for _ in ledger.log.attempts():
+            self.tiles.refresh()  # after the ledger: whoever commits tiles later must commit the ledger later too
+            listed = ledger.records()
+            corrections = self._corrections(listed, changes)
+            if ledger.commit(corrections):
+                break
+        system, folder = storage.filesystem(self.slides_location)
+        for slide_id, record in corrections.items():
+            old = listed[slide_id].preview if slide_id in listed else None
+            if old and old != (record and record.preview):
+                with suppress(OSError):  # `vacuum` takes what is left
+                    system.delete_file(f"{folder}/{old}")
+
+    def _corrections(
+        self, listed: Mapping[str, SlideRecord], changes: Mapping[str, SlideRecord | None]
+    ) -> dict[str, SlideRecord | None]:
+        """The rows of `listed` to set or delete, so that `done` rows and tile files pair off exactly."""
+        files = self._files()
+        corrections: dict[str, SlideRecord | None] = {}
+        for slide_id in listed.keys() | files.keys() | changes.keys():
+            old = listed.get(slide_id)
+            new = changes.get(slide_id, old)
+            path = files[slide_id].path if slide_id in files else None
+            if (new and new.file) != path:
+                new = old if old and old.file == path else self._record_in(path) if path else None
+            if new is not old and new != old:
+                corrections[slide_id] = new
+        return corrections
+
+    def _record_in(self, path: str) -> SlideRecord:
+        if record := read_record(self.tiles.location, path):
+            return record
+        raise self._rewritten()
+
+    def _files(self) -> dict[str, DataFile]:
+        files = {file.first_id: file for file in self.tiles.files.values() if file.first_id == file.last_id}
+        if len(files) != len(self.tiles.files):
+            raise self._rewritten()
+        return files
+
+    def _rewritten(self) -> RefusedError:
+        return RefusedError(
+            f"Another program has rewritten {self.tiles.location}, and it no longer has one file per slide. "
+            "Restore the table to its version before that; other engines should only read it."
+        )

@@ -1,0 +1,43 @@
+"""SQL over the lake, through DuckDB."""
+
+import re
+
+import duckdb
+import pyarrow as pa
+
+from slidelake.errors import RefusedError
+from slidelake.lake.delta_log import DeltaLog
+from slidelake.lake.lake import KINDS, Lake
+
+_READS = ("SELECT", "EXPLAIN", "COPY")
+
+
+def run_query(lake: Lake, query: str) -> pa.Table:
+    """The result of `query`, in which each table of the lake is `kind.name`."""
+    # DuckDB would otherwise download an extension whenever a query hints at one.
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        try:
+            statements = connection.extract_statements(query)
+            if not statements or statements[-1].type.name not in _READS:
+                raise RefusedError("`sql` only reads the lake. Give a SELECT, or COPY (...) TO a file.")
+            _add_views(connection, lake, query)
+            return connection.execute(query).to_arrow_table()
+        except duckdb.CatalogException as error:
+            tables = [f"{kind}.{name}" for kind in KINDS for name in lake.names(kind)]
+            cause = str(error).splitlines()[0]
+            raise RefusedError(f"{cause}\nThe lake's tables are: {', '.join(tables) or 'none'}.") from error
+        except duckdb.Error as error:
+            raise RefusedError(str(error)) from error
+
+
+def _add_views(connection: duckdb.DuckDBPyConnection, lake: Lake, query: str) -> None:
+    """Only the tables that the query can mean are opened, so a large lake costs a small query nothing."""
+    text = query.lower()
+    wants_all = re.search(r"\b(show|information_schema|duckdb_\w+)\b", text)
+    for kind in KINDS:
+        connection.execute(f"CREATE SCHEMA {kind}")
+        for name in lake.names(kind) if wants_all or kind in text else []:
+            if (wants_all or name.lower() in text) and (log := DeltaLog.open(lake.table(kind, name))):
+                connection.execute(f"USE {kind}")
+                connection.from_arrow(log.dataset()).create_view(name)
+    connection.execute("USE main")

@@ -1,0 +1,72 @@
+"""Working out which slides a set still needs."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+from slidelake.errors import RefusedError
+from slidelake.lake.records import SlideRecord
+from slidelake.slides.source import Source, fingerprint
+
+
+@dataclass
+class Backlog:
+    pending: list[Source] = field(default_factory=list)
+    """Missing, failed or changed."""
+    finished: list[SlideRecord] = field(default_factory=list)
+    moved: dict[str, SlideRecord] = field(default_factory=dict)
+    """Finished slides whose file has another place or date, as their rows should now read."""
+    stale: set[str] = field(default_factory=set)
+    """The tile files of pending slides."""
+
+
+def find_backlog(
+    name: str, sources: Sequence[Source], records: Mapping[str, SlideRecord], slide_mpp: float | None
+) -> Backlog:
+    known = {s.slide_id: records[s.slide_id] for s in sources if s.slide_id in records}
+    known = {slide_id: record for slide_id, record in known.items() if record.status != "failed"}
+    touched = [s for s in sources if s.slide_id in known and _relocated(known[s.slide_id], s) != known[s.slide_id]]
+    with ThreadPoolExecutor(8) as pool:
+        fingerprints = dict(zip((s.slide_id for s in touched), pool.map(_fingerprint, touched), strict=True))
+
+    backlog = Backlog()
+    for source in sources:
+        record = known.get(source.slide_id)
+        same_scan = record and fingerprints.get(source.slide_id, record.fingerprint) == record.fingerprint
+        if record and not same_scan and record.source != source.location:
+            raise RefusedError(
+                f"The set {name!r} already has a slide {source.slide_id!r}, from {record.source}, and "
+                f"{source.location} is a different scan. Give it another `slide_id` in a manifest, or first "
+                f"run `slidelake remove {name} --slide ID`."
+            )
+        if record and same_scan and _same_instructions(record, source, slide_mpp):
+            backlog.finished.append(record)
+            if source.slide_id in fingerprints:
+                backlog.moved[source.slide_id] = _relocated(record, source)
+        else:
+            backlog.pending.append(source)
+            backlog.stale.update([record.file] if record and record.file else [])
+    return backlog
+
+
+def _relocated(record: SlideRecord, source: Source) -> SlideRecord:
+    if (record.source, record.size, record.modified_ns) == (source.location, source.size, source.modified_ns):
+        return record
+    return replace(record, source=source.location, size=source.size, modified_ns=source.modified_ns)
+
+
+def _fingerprint(source: Source) -> str:
+    try:
+        return fingerprint(source.files)
+    except OSError as error:  # not knowing whether it changed is no reason to drop its tiles
+        raise RefusedError(f"Cannot read {source.location}, which the set already has: {error}") from error
+
+
+def _same_instructions(record: SlideRecord, source: Source, slide_mpp: float | None) -> bool:
+    """Whether the user still says the same of the slide. A run that says nothing takes nothing back."""
+    if source.in_manifest:
+        if record.mask_fingerprint != (fingerprint([source.mask]) if source.mask else None):
+            return False
+        if source.mpp or record.mpp_source == "manifest":
+            return source.mpp == record.mpp
+    return record.mpp_source != "option" or slide_mpp in (None, record.mpp)

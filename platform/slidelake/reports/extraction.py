@@ -1,0 +1,79 @@
+"""What `extract` returns. Each prints as its summary, and its fields are the `--json` value."""
+
+from dataclasses import dataclass, field
+
+from slidelake.reports.terminal import count, duration, failure_lines, printable, size
+
+
+@dataclass(frozen=True)
+class Summary:
+    name: str
+    lake: str
+    done: int = 0
+    empty: int = 0
+    failed: int = 0
+    skipped: int = 0
+    """Slides that the set already had."""
+    tiles: int = 0
+    unreadable_tiles: int = 0
+    tiles_per_second: float | None = None
+    runtime: str | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    """Wall time for total, starting, planning, checking and extracting. Reading, encoding and writing
+    overlap within extracting, and are summed over workers."""
+    failures: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def exit_code(self) -> int:
+        return int(self.failed > 0)
+
+    def __str__(self) -> str:
+        already = f", {self.skipped:,} already in the set" if self.skipped else ""
+        lines = [
+            f"{self.name}: {count(self.done, 'slide')} done, {self.empty:,} empty, {self.failed:,} failed{already}"
+        ]
+        if self.tiles:
+            rate = f" at {self.tiles_per_second:,.1f} tiles/s" if self.tiles_per_second else ""
+            lines.append(
+                f"{count(self.tiles, 'tile')}{rate} ({self.runtime}) to {printable(self.lake)}/tiles/{self.name}"
+            )
+        if self.unreadable_tiles:
+            lines.append(
+                f"{count(self.unreadable_tiles, 'damaged tile')} left out: see n_unreadable in slides.{self.name}"
+            )
+        if "planning" in self.seconds:
+            lines.append(
+                f"Time: {duration(self.seconds['total'])} ({self._spent('starting', 'planning', 'checking', 'extracting')})"
+            )
+            lines.append(f"Work, side by side: {self._spent('reading', 'encoding', 'writing')}")
+        if self.failures:
+            lines += ["Failed:", *failure_lines(self.failures)]
+        return "\n".join(lines)
+
+    def _spent(self, *phases: str) -> str:
+        return ", ".join(f"{phase} {duration(self.seconds.get(phase, 0))}" for phase in phases)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    name: str
+    slides: int
+    skipped: int
+    sampled: int = 0
+    failures: dict[str, str] = field(default_factory=dict)
+    """Among the sampled slides."""
+    tiles: int = 0
+    hours: float = 0
+    disk_bytes: int = 0
+    runtime: str | None = None
+
+    def __str__(self) -> str:
+        lines = [f"{self.name}: {count(self.slides, 'slide')} to extract, {self.skipped:,} already in the set"]
+        if self.tiles:
+            lines.append(
+                f"From {count(self.sampled, 'planned slide')}: about {count(self.tiles, 'tile')}, "
+                f"{duration(3600 * self.hours)} ({self.runtime}) and {size(self.disk_bytes)}"
+            )
+        if self.failures:
+            lines += ["Would fail:", *failure_lines(self.failures)]
+        return "\n".join([*lines, "This was a dry run: nothing was written."])

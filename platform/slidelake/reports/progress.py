@@ -1,0 +1,108 @@
+"""An extraction's progress on standard error, and the account of where its time went."""
+
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from slidelake.reports.terminal import duration
+
+_LOG_SECONDS = 10
+
+
+class Progress:
+    """A live line on a terminal or in a notebook; in a log, a plain line every ten seconds."""
+
+    def __init__(self, slides: int, slide_bytes: int) -> None:
+        self.runtime: str | None = None
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.statuses: Counter[str] = Counter()
+        self._slides, self._slide_bytes = slides, slide_bytes
+        self._phase = "starting"
+        self._planned_slides = self._planned_bytes = self._planned_tiles = self._tiles = 0
+        self._first: tuple[float, int] | None = None
+        self._latest = 0.0
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        console = Console(stderr=True)
+        if console.is_terminal or console.is_jupyter:
+            with Live(
+                console=console, get_renderable=self._bar, refresh_per_second=2, transient=True, redirect_stdout=False
+            ):
+                yield
+            return
+        finished = threading.Event()
+
+        def log() -> None:
+            while not finished.wait(_LOG_SECONDS):
+                console.print(Text(self.line()), soft_wrap=True)
+
+        thread = threading.Thread(target=log, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            thread.join()
+            if self._tiles:
+                console.print(Text(self.line()), soft_wrap=True)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        self._phase, started = name, time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[name] += time.perf_counter() - started
+
+    def planned(self, slide_bytes: int, tiles: int) -> None:
+        self._planned_slides += 1
+        self._planned_bytes += slide_bytes
+        self._planned_tiles += tiles
+
+    def encoded(self, tiles: int, read_seconds: float, encode_seconds: float) -> None:
+        self._tiles += tiles
+        self._latest = time.perf_counter()
+        self._first = self._first or (self._latest, self._tiles)
+        self.seconds["reading"] += read_seconds
+        self.seconds["encoding"] += encode_seconds
+
+    @property
+    def tiles_per_second(self) -> float | None:
+        """The steady rate, from the first parcel's arrival to the latest's. A run of under a second has none."""
+        if not self._first or self._latest - self._first[0] < 1:
+            return None
+        return (self._tiles - self._first[1]) / (self._latest - self._first[0])
+
+    def line(self) -> str:
+        if self._phase == "planning":
+            return f"planning: {self._planned_slides:,}/{self._slides:,} slides, {self._planned_tiles:,} tiles"
+        if self._phase != "extracting":
+            return {"starting": "starting Ray", "checking": "preparing the encoder and checking the fast path"}[
+                self._phase
+            ]
+        total = self._expected_tiles()
+        parts = [f"{self.statuses.total():,}/{self._slides:,} slides", f"{self._tiles:,}/{total:,} tiles"]
+        if self.statuses["failed"]:
+            parts.insert(1, f"{self.statuses['failed']:,} failed")
+        if rate := self.tiles_per_second:
+            parts += [f"{rate:,.1f} tiles/s", f"{duration(max(0, total - self._tiles) / rate)} left"]
+        return f"extracting: {', '.join(parts)}"
+
+    def _expected_tiles(self) -> int:
+        """Slides that are not planned yet are judged by their size."""
+        return round(self._planned_tiles * self._slide_bytes / self._planned_bytes) if self._planned_bytes else 0
+
+    def _bar(self) -> Table:
+        total = self._expected_tiles() if self._phase == "extracting" else None
+        row = Table.grid(padding=(0, 1))
+        row.add_row(ProgressBar(total=total, completed=self._tiles, width=16), Text(self.line()))
+        return row

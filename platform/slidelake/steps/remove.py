@@ -1,0 +1,59 @@
+"""`remove`: taking slides, or a whole set, out of the lake."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from slidelake.errors import RefusedError, suggest
+from slidelake.reports.terminal import count
+from slidelake.steps.verb import Help, LakeOptions, verb
+
+
+@dataclass(frozen=True)
+class RemoveOptions(LakeOptions):
+    name: Annotated[str, Help("the feature set", "SET")]
+    _: KW_ONLY
+    slide: Annotated[Sequence[str] | str, Help("the slides to remove", "ID")] = ()
+    all: Annotated[bool, Help("delete the whole set and its history, for good")] = False
+
+
+@dataclass(frozen=True)
+class Removal:
+    name: str
+    slides: list[str]
+    whole_set: bool
+
+    def __str__(self) -> str:
+        if self.whole_set:
+            return f"Deleted the set {self.name}."
+        return (
+            f"Removed {count(len(self.slides), 'slide')} from {self.name}. Earlier table versions still hold "
+            f"the rows, until `slidelake vacuum {self.name} --purge-history`."
+        )
+
+
+@verb(RemoveOptions)
+def remove(options: RemoveOptions) -> Removal:
+    """Remove slides from a feature set, or delete the set."""
+    from slidelake.lake.cleanup import remove_set
+    from slidelake.lake.feature_set import FeatureSet
+    from slidelake.lake.lake import Lake
+
+    lake, name = Lake(options.lake).require(), options.name
+    slide_ids = [options.slide] if isinstance(options.slide, str) else list(dict.fromkeys(options.slide))
+    if bool(slide_ids) == options.all:
+        raise RefusedError("Say what to remove: either --slide ID, or --all for the whole set and its history.")
+    if options.all:
+        if name not in lake.names("tiles"):
+            raise lake.missing(name)
+        remove_set(lake, name)
+        return Removal(name, [], whole_set=True)
+    features = FeatureSet.open(lake, name)
+    records = features.records()
+    for slide_id in slide_ids:
+        if slide_id not in records:
+            raise RefusedError(
+                f"The set {name!r} has no slide {slide_id!r}, so nothing was removed.{suggest(slide_id, records)}"
+            )
+    features.remove(set(slide_ids))
+    return Removal(name, slide_ids, whole_set=False)
