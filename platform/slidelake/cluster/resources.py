@@ -49,7 +49,7 @@ class ResourcePlan:
     @property
     def band(self) -> int:
         """The side, in tiles, of a block of neighbours. Larger ones decode fewer stored tiles twice."""
-        return 16 if self.device == "cuda" or self.encoder_threads >= 8 else 8
+        return 16 if self.device == "cuda" or self.encoder_threads >= 8 else 12
 
     def parcel_tiles(self, tile: int) -> int:
         """How many tiles of `tile` px travel together."""

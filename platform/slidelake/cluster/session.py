@@ -1,15 +1,17 @@
 """Joining a Ray cluster, or embedding one that nothing outside this machine can see or hear from."""
 
-import logging
 import os
+import secrets
 import signal
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
+from slidelake.cluster.quiet import quiet_logs, silent_start
 from slidelake.errors import RefusedError
 from slidelake.slides.staging import FOLDER_VARIABLE
 
@@ -21,9 +23,13 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 _SYSTEM_CONFIG = {
-    "enable_metrics_collection": False,
     # Ray ends a spare worker after a second, and importing a new one's libraries takes longer than that.
     "idle_worker_killing_time_threshold_ms": 120_000,
+    # Nothing reads these reports on a single node, and they take CPU from the encoder.
+    "enable_metrics_collection": False,
+    "event_stats": False,
+    "task_events_report_interval_ms": 0,
+    "raylet_report_resources_period_milliseconds": 1000,
 }
 _MAX_SCRATCH_PATH = 24  # Ray's sockets go under it, and their whole path must fit in 104 bytes
 
@@ -34,16 +40,22 @@ def ray_session() -> Iterator[None]:
     import ray
 
     with ExitStack() as stack:
-        stack.enter_context(_quiet_logs())
+        stack.enter_context(quiet_logs())
         if not ray.is_initialized():
             if threading.current_thread() is threading.main_thread():  # ray.init takes SIGTERM for good
                 stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
             # Otherwise a Ray call from a thread that outlives the block would start an ordinary cluster.
             ray._private.auto_init_hook.enable_auto_connect = False
             address = os.environ.get("RAY_ADDRESS") or "local"
-            scratch = None if address != "local" else stack.enter_context(_scratch_folder())
+            if address == "local":
+                scratch = stack.enter_context(_scratch_folder())
+                stack.enter_context(_private_token())
+                start = partial(_embed, scratch)
+            else:
+                start = partial(_join, address)
             stack.callback(ray.shutdown)
-            _embed(scratch) if scratch else _join(address)
+            with silent_start():
+                start()
         yield
 
 
@@ -102,6 +114,20 @@ def _join(address: str) -> None:
         ) from error
 
 
+@contextmanager
+def _private_token() -> Iterator[None]:
+    """Other users of this machine can reach loopback too. A fresh token keeps them out, and writes no file."""
+    from ray._raylet import AuthenticationTokenLoader
+
+    loader = AuthenticationTokenLoader.instance()
+    with patch.dict(os.environ, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32)):
+        loader.reset_cache()
+        try:
+            yield
+        finally:
+            loader.reset_cache()
+
+
 def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
     parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     parent = parent if len(parent) <= _MAX_SCRATCH_PATH else "/tmp"
@@ -109,14 +135,3 @@ def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="sl", dir=parent, ignore_cleanup_errors=True)
 
 
-@contextmanager
-def _quiet_logs() -> Iterator[None]:
-    """Faults reach the user as slide errors and exceptions. SLIDELAKE_DEBUG shows Ray's own account."""
-    import ray.data  # noqa: F401 (it sets its logger up on import)
-
-    loggers = [] if os.environ.get("SLIDELAKE_DEBUG") else [logging.getLogger(name) for name in ("ray", "ray.data")]
-    with ExitStack() as stack:
-        for logger in loggers:
-            stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL)
-        yield

@@ -1,5 +1,6 @@
 """The hot path on Ray Data: read tasks stream uint8 tiles into an actor pool of encoders."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ import ray.data
 from ray.data import ActorPoolStrategy, DataContext, Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 from ray.exceptions import RayError
+from ray.util.annotations import RayDeprecationWarning
 
 from slidelake.cluster.parcels import Piece
 from slidelake.cluster.resources import ResourcePlan
@@ -26,7 +28,8 @@ def encode_parcels(
     A parcel whose reader keeps dying is left out, so the caller must count what arrives.
     """
     tile = parcels[0][0].tiling.tile
-    with DataContext.current(_context()):
+    # Bounding the retries has no other spelling yet than the one that Ray warns of.
+    with DataContext.current(_context()), warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
         tiles = ray.data.read_datasource(
             _Parcels(parcels),
             override_num_blocks=len(parcels),
@@ -38,7 +41,7 @@ def encode_parcels(
         pool = ActorPoolStrategy(
             size=min(resources.encoders, len(parcels)),
             max_concurrent_calls_per_actor=2,
-            max_tasks_in_flight_per_actor=3,
+            max_tasks_in_flight_per_actor=4,
             enable_true_multi_threading=True,
         )
         embeddings = tiles.map_batches(

@@ -21,7 +21,8 @@ def run_query(lake: Lake, query: str) -> pa.Table:
             if not statements or statements[-1].type.name not in _READS:
                 raise RefusedError("`sql` only reads the lake. Give a SELECT, or COPY (...) TO a file.")
             _add_views(connection, lake, query)
-            return connection.execute(query).to_arrow_table()
+            result = connection.sql(query)
+            return pa.table({}) if result is None else result.to_arrow_table()  # COPY gives no rows
         except duckdb.CatalogException as error:
             tables = [f"{kind}.{name}" for kind in KINDS for name in lake.names(kind)]
             cause = str(error).splitlines()[0]

@@ -53,6 +53,7 @@ class Progress:
             finished.set()
             thread.join()
             if self._tiles:
+                self._phase = "extracting"
                 console.print(Text(self.line()), soft_wrap=True)
 
     @contextmanager

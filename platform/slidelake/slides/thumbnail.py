@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from slidelake.pixels import Pixels
-from slidelake.slides.readers.base import Reader, Region, UnreadableError
+from slidelake.slides.readers.base import Reader, Region
 
 Mask = NDArray[np.bool_]
 
@@ -47,20 +47,18 @@ def read_thumbnail(reader: Reader, slide_mpp: float) -> Thumbnail:
         if columns <= 0 or rows <= 0:
             return
         region = Region(x * factor, y * factor, columns * factor, rows * factor)
-        try:
-            reader.prefetch(index, [region])
-            piece = reader.read(index, region)
+        piece = reader.read(index, region)
+        if piece is not None:
             pixels[y : y + rows, x : x + columns] = Image.fromarray(piece).reduce(factor) if factor > 1 else piece
-        except UnreadableError:
-            # Halve until the damage is cornered, to about the size of one stored tile.
-            if max(columns, rows) <= max(8, 128 // level.shrink // factor):
-                unreadable[y : y + rows, x : x + columns] = True
-            elif columns >= rows:
-                fill(x, y, columns // 2, rows)
-                fill(x + columns // 2, y, columns - columns // 2, rows)
-            else:
-                fill(x, y, columns, rows // 2)
-                fill(x, y + rows // 2, columns, rows - rows // 2)
+        # Otherwise halve until the damage is cornered, to about the size of one stored tile.
+        elif max(columns, rows) <= max(8, 128 // level.shrink // factor):
+            unreadable[y : y + rows, x : x + columns] = True
+        elif columns >= rows:
+            fill(x, y, columns // 2, rows)
+            fill(x + columns // 2, y, columns - columns // 2, rows)
+        else:
+            fill(x, y, columns, rows // 2)
+            fill(x, y + rows // 2, columns, rows - rows // 2)
 
     side = max(1, _PIECE_PX // level.shrink // factor)
     across, down = (width, max(1, side * side // width)) if level.strips else (side, side)

@@ -9,13 +9,14 @@ import numpy as np
 from slidelake.pixels import Box, Pixels, resize
 from slidelake.slides.colour import StainMap, normalise_stain, srgb_converter
 from slidelake.slides.grid import Corners
-from slidelake.slides.readers.base import Reader, ReaderName, Region, UnreadableError
+from slidelake.slides.readers.base import Reader, ReaderName, Region
 from slidelake.slides.thumbnail import Mask
 
 Decoding = Literal["pyramid", "scaled", "full", "exact"]
 
 # A level may be this much coarser than the target, so that "40x" scans of 0.25 to 0.275 µm/px decode at half scale.
 _LEVEL_SLACK = 1.1
+_MAX_GROUP_BYTES = 256 << 20  # of pixels not yet resized
 
 
 @dataclass(frozen=True)
@@ -58,22 +59,23 @@ def read_tiles(
 ) -> tuple[Pixels, Mask]:
     """[N, tile, tile, 3] tiles, and which could be read. The others' pixels mean nothing."""
     downsample = reader.levels[route.level].downsample
-    windows = [_window(x, y, tiling.tile_px, downsample) for x, y in corners.tolist()]
-    reader.prefetch(route.level, [region for region, _ in windows])
     profile = reader.icc_profile() if tiling.icc else None
     to_srgb = srgb_converter(profile) if profile else None
     tiles = np.empty((len(corners), tiling.tile, tiling.tile, 3), np.uint8) if out is None else out
-    readable = np.ones(len(corners), bool)
-    for index, (region, box) in enumerate(windows):
-        try:
-            pixels = reader.read(route.level, region)
-        except UnreadableError:
-            readable[index] = False
-            continue
-        tile = resize(pixels, tiling.tile, "bicubic", exact=route.decoding == "exact", box=box)
-        if to_srgb:
-            tile = to_srgb(tile)
-        tiles[index] = normalise_stain(tile, tiling.stain_map) if tiling.stain_map else tile
+    readable = np.zeros(len(corners), bool)
+    group = max(1, int(_MAX_GROUP_BYTES / (3 * (tiling.tile_px / downsample) ** 2)))
+    for start in range(0, len(corners), group):
+        windows = [_window(x, y, tiling.tile_px, downsample) for x, y in corners[start : start + group].tolist()]
+        in_place = all(box == (0, 0, tiling.tile, tiling.tile) for _, box in windows)
+        regions = [region for region, _ in windows]
+        for number, pixels in reader.read_many(route.level, regions, tiles[start:] if in_place else None):
+            if pixels is None:
+                continue
+            tile = resize(pixels, tiling.tile, "bicubic", exact=route.decoding == "exact", box=windows[number][1])
+            tile = to_srgb(tile) if to_srgb else tile
+            # NumPy skips the copy when the tile is already in its place.
+            tiles[start + number] = normalise_stain(tile, tiling.stain_map) if tiling.stain_map else tile
+            readable[start + number] = True
     return tiles, readable
 
 

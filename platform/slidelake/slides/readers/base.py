@@ -1,7 +1,7 @@
 """The interface that every reader has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -13,16 +13,13 @@ from slidelake.pixels import Pixels
 from slidelake.slides.resolution import StatedResolution
 
 ReaderName = Literal["tiff", "cucim", "openslide", "dicom", "image"]
+Reads = Iterator[tuple[int, Pixels | None]]
 # A 150 mm whole-mount at 0.25 µm/px is 600,000 px across.
 MAX_SIDE_PX = 1_000_000
 
 
 class UnsupportedError(SlideError):
     """This reader cannot open the file. Another may."""
-
-
-class UnreadableError(Exception):
-    """The pixels of this region are damaged. The reader still works for others."""
 
 
 class Region(NamedTuple):
@@ -56,18 +53,17 @@ class Reader(ABC):
     origin = (0, 0)
     """The corner of the scanned area in level-0 pixels, from which QuPath measures."""
 
-    def read(self, level: int, region: Region) -> Pixels:
-        """[height, width, 3] pixels, not to be modified. Unscanned and outside areas are background."""
-        inside = self._clip(level, region)
-        if inside == region:
-            return self._read(level, region)
-        pixels = np.full((region.height, region.width, 3), self.background, np.uint8)
-        if inside.width and inside.height:
-            pixels[: inside.height, : inside.width] = self._read(level, inside)
-        return pixels
+    @abstractmethod
+    def read_many(self, level: int, regions: Sequence[Region], out: Pixels | None = None) -> Reads:
+        """Each region's number with its [height, width, 3] pixels, or with None if they are damaged.
 
-    def prefetch(self, level: int, regions: Sequence[Region]) -> None:  # noqa: B027 (optional)
-        """Announce the next reads, so that their bytes can be fetched together."""
+        They come in whatever order is fastest. Unscanned and outside areas are background. A reader
+        may, but need not, put region `n` in `out[n]`.
+        """
+
+    def read(self, level: int, region: Region) -> Pixels | None:
+        [(_, pixels)] = self.read_many(level, [region])
+        return pixels
 
     def icc_profile(self) -> bytes | None:
         """The scanner's colour profile. No reader applies it by itself."""
@@ -76,26 +72,42 @@ class Reader(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    @abstractmethod
-    def _read(self, level: int, region: Region) -> Pixels:
-        """Read a region that lies inside the level, or raise UnreadableError."""
-
     def _clip(self, level: int, region: Region) -> Region:
         x, y, width, height = region
         bounds = self.levels[level]
         return Region(x, y, max(0, min(width, bounds.width - x)), max(0, min(height, bounds.height - y)))
-
-    def _flatten(self, image: Image.Image) -> Pixels:
-        """An RGBA image, composited on the background."""
-        flat = Image.new("RGB", image.size, self.background)
-        flat.paste(image, mask=image)
-        return np.asarray(flat)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class RegionReader(Reader):
+    """A reader on a library that is asked for one region at a time."""
+
+    def read_many(self, level: int, regions: Sequence[Region], out: Pixels | None = None) -> Reads:
+        for number, region in enumerate(regions):
+            inside = self._clip(level, region)
+            if inside == region:
+                yield number, self._read(level, region)
+                continue
+            padded = np.full((region.height, region.width, 3), self.background, np.uint8)
+            part = self._read(level, inside) if inside.width and inside.height else padded[:0, :0]
+            if part is not None:
+                padded[: part.shape[0], : part.shape[1]] = part
+            yield number, None if part is None else padded
+
+    @abstractmethod
+    def _read(self, level: int, region: Region) -> Pixels | None:
+        """A region that lies inside the level, or None if it is damaged. The reader must go on working."""
+
+    def _flatten(self, image: Image.Image) -> Pixels:
+        """An RGBA image, composited on the background."""
+        flat = Image.new("RGB", image.size, self.background)
+        flat.paste(image, mask=image)
+        return np.asarray(flat)
 
 
 def check_size(width: int, height: int) -> None:

@@ -1,12 +1,13 @@
 """cuCIM, for tiled TIFF and SVS."""
 
+from collections.abc import Sequence
 from math import ceil
 
 import numpy as np
 from cucim import CuImage
 
 from slidelake.pixels import Pixels
-from slidelake.slides.readers.base import Reader, Region, UnreadableError, UnsupportedError
+from slidelake.slides.readers.base import Reads, Region, RegionReader, UnsupportedError
 from slidelake.slides.readers.tiff import TiffReader
 
 _CODECS = ("jpeg rgb", "jpeg ycbcr", "aperio_jp2000_rgb rgb", "adobe_deflate rgb", "deflate rgb", "lzw rgb", "none rgb")
@@ -14,7 +15,7 @@ _CODECS = ("jpeg rgb", "jpeg ycbcr", "aperio_jp2000_rgb rgb", "adobe_deflate rgb
 CuImage.cache("per_process", memory_capacity=64)  # MB; without it neighbouring reads decode shared tiles again
 
 
-class CucimReader(Reader):
+class CucimReader(RegionReader):
     """cuCIM returns garbage for a damaged tile and raises nothing.
 
     So the direct reader checks each stored tile first, at the smallest scale that it can decode.
@@ -41,6 +42,17 @@ class CucimReader(Reader):
         self._own_levels = [sizes.index((level.width, level.height)) for level in self.levels]
         self._own_downsamples = self._image.resolutions["level_downsamples"]
 
+    def read_many(self, level: int, regions: Sequence[Region], out: Pixels | None = None) -> Reads:
+        levels = self._guard.levels
+        smallest = levels.index(self.levels[level])
+        while smallest + 1 < len(levels) and levels[smallest + 1].shrink > 1:
+            smallest += 1
+        shrunk = [_shrink(region, levels[smallest].shrink) for region in regions]
+        damaged = {number for number, pixels in self._guard.read_many(smallest, shrunk) if pixels is None}
+        yield from ((number, None) for number in damaged)
+        sound = [number for number in range(len(regions)) if number not in damaged]
+        yield from ((sound[at], pixels) for at, pixels in super().read_many(level, [regions[n] for n in sound]))
+
     def icc_profile(self) -> bytes | None:
         return self._guard.icc_profile()
 
@@ -48,24 +60,20 @@ class CucimReader(Reader):
         self._guard.close()
         self._image.close()
 
-    def _read(self, level: int, region: Region) -> Pixels:
+    def _read(self, level: int, region: Region) -> Pixels | None:
         stored = self._guard.levels.index(self.levels[level])
         if self._guard.has_gaps(stored, region):  # cuCIM paints those black in some formats
             return self._guard.read(stored, region)
-        self._check(stored, region)
         own = self._own_levels[level]
         # It takes a level-0 corner, divides by its downsample and rounds down.
         corner = [ceil((at + 0.01) * self._own_downsamples[own]) if own else at for at in region[:2]]
         try:
             return np.asarray(self._image.read_region(corner, (region.width, region.height), own))
-        except (ValueError, RuntimeError) as error:
-            raise UnreadableError(str(error)) from error
+        except (ValueError, RuntimeError):
+            return None
 
-    def _check(self, stored: int, region: Region) -> None:
-        levels, smallest = self._guard.levels, stored
-        while smallest + 1 < len(levels) and levels[smallest + 1].shrink > 1:
-            smallest += 1
-        shrink = levels[smallest].shrink
-        left, top = region.x // shrink, region.y // shrink
-        right, bottom = ceil((region.x + region.width) / shrink), ceil((region.y + region.height) / shrink)
-        self._guard.read(smallest, Region(left, top, right - left, bottom - top))
+
+def _shrink(region: Region, factor: int) -> Region:
+    left, top = region.x // factor, region.y // factor
+    right, bottom = ceil((region.x + region.width) / factor), ceil((region.y + region.height) / factor)
+    return Region(left, top, right - left, bottom - top)

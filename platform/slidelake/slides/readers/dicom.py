@@ -6,9 +6,8 @@ from wsidicom import WsiDicom
 from slidelake.pixels import Pixels
 from slidelake.slides.readers.base import (
     Level,
-    Reader,
     Region,
-    UnreadableError,
+    RegionReader,
     UnsupportedError,
     check_size,
     not_brightfield,
@@ -16,7 +15,7 @@ from slidelake.slides.readers.base import (
 from slidelake.slides.resolution import StatedResolution
 
 
-class DicomReader(Reader):
+class DicomReader(RegionReader):
     name = "dicom"
     codec = "dicom"
 
@@ -40,13 +39,13 @@ class DicomReader(Reader):
     def close(self) -> None:
         self._slide.close()
 
-    def _read(self, level: int, region: Region) -> Pixels:
+    def _read(self, level: int, region: Region) -> Pixels | None:
         try:
             pixels = np.asarray(self._slide.read_region(region[:2], self._numbers[level], region[2:]))
         except MemoryError:
             raise
-        except Exception as error:  # each codec has its own error type
-            raise UnreadableError(str(error)) from error
+        except Exception:  # each codec has its own error type
+            return None
         if pixels.shape[2:] != (3,) or pixels.dtype != np.uint8:
             raise not_brightfield("its pixels are not 8-bit RGB")
         return pixels

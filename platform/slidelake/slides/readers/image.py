@@ -5,12 +5,12 @@ from PIL import JpegImagePlugin, PngImagePlugin
 
 from slidelake.errors import SlideError
 from slidelake.pixels import Pixels
-from slidelake.slides.readers.base import Level, Reader, Region, UnsupportedError, not_brightfield
+from slidelake.slides.readers.base import Level, Region, RegionReader, UnsupportedError, not_brightfield
 
 _MAX_PIXELS = 120_000_000
 
 
-class ImageReader(Reader):
+class ImageReader(RegionReader):
     """Their dots per inch describe a screen or a printer, so they state no resolution."""
 
     name = "image"
@@ -44,5 +44,5 @@ class ImageReader(Reader):
     def close(self) -> None:
         """The file was closed once it was decoded."""
 
-    def _read(self, level: int, region: Region) -> Pixels:
+    def _read(self, level: int, region: Region) -> Pixels | None:
         return self._pixels[region.y : region.y + region.height, region.x : region.x + region.width]

@@ -4,11 +4,11 @@ from openslide import OpenSlide, OpenSlideError
 from PIL import ImageColor
 
 from slidelake.pixels import Pixels
-from slidelake.slides.readers.base import Level, Reader, Region, UnreadableError, UnsupportedError, check_size
+from slidelake.slides.readers.base import Level, Region, RegionReader, UnsupportedError, check_size
 from slidelake.slides.resolution import StatedResolution, number
 
 
-class OpenSlideReader(Reader):
+class OpenSlideReader(RegionReader):
     name = "openslide"
 
     def __init__(self, path: str) -> None:
@@ -42,13 +42,13 @@ class OpenSlideReader(Reader):
         except OpenSlideError as error:
             raise UnsupportedError(str(error)) from error
 
-    def _read(self, level: int, region: Region) -> Pixels:
+    def _read(self, level: int, region: Region) -> Pixels | None:
         downsample = self.levels[level].downsample
         corner = (round(region.x * downsample), round(region.y * downsample))
         try:
             return self._flatten(self._slide.read_region(corner, level, (region.width, region.height)))
-        except OpenSlideError as error:
+        except OpenSlideError:
             # After one error a handle fails every call.
             self._slide.close()
             self._slide = self._open()
-            raise UnreadableError(str(error)) from error
+            return None

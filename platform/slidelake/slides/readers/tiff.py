@@ -1,23 +1,21 @@
 """Direct decoding of TIFF, SVS and OME-TIFF: each stored tile once, and at the scale needed."""
 
 import logging
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from math import ceil
 
 import numpy as np
-from cachetools import LRUCache
 from tifffile import TiffFile
 
 from slidelake import storage
 from slidelake.errors import SlideError
 from slidelake.pixels import Pixels
-from slidelake.slides.readers.base import Level, Reader, Region, UnsupportedError, true_downsample
+from slidelake.slides.readers.base import Level, Reader, Reads, Region, UnsupportedError, true_downsample
 from slidelake.slides.readers.tiff_layout import scan_levels, stated_resolution
 from slidelake.slides.readers.tiff_segments import Segments
 
-# Enough for a few columns of a band of tiles, or for the strips under one row of them.
-_TILE_CACHE_BYTES = 32 << 20
-_STRIP_CACHE_BYTES = 256 << 20
+_FETCH_BYTES = 32 << 20
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # damage is reported as the slide's error
 
@@ -27,7 +25,6 @@ class TiffReader(Reader):
 
     def __init__(self, location: str) -> None:
         self._file = storage.open_file(location)
-        self._remote = storage.is_remote(location)
         try:
             tiff = TiffFile(self._file, name="slide")
             images = scan_levels(tiff)
@@ -44,24 +41,47 @@ class TiffReader(Reader):
         base = stored[0]
         self._segments = [segments for segments in stored for _ in segments.shrinks]
         self.levels = [_level(base, segments, shrink) for segments in stored for shrink in segments.shrinks]
-        budget = _STRIP_CACHE_BYTES if base.strips else _TILE_CACHE_BYTES
-        largest = max(segments.width * segments.height * 4 for segments in stored)
-        self._decoded: LRUCache[tuple[int, int], Pixels] = LRUCache(max(budget, largest), lambda a: a.size)
-        self._fetched: dict[tuple[int, int], bytes] = {}
 
-    def prefetch(self, level: int, regions: Sequence[Region]) -> None:
-        if not self._remote:
-            return
+    def read_many(self, level: int, regions: Sequence[Region], out: Pixels | None = None) -> Reads:
+        """Decode each stored tile once, in the file's order, and scatter it while it is in the CPU's cache."""
         segments, shrink = self._segments[level], self.levels[level].shrink
-        inside = [self._clip(level, region) for region in regions]
-        needed = {i for box in inside if box.width and box.height for i, _, _ in segments.under(box, shrink)}
-        ranges = [part for index in needed if (level, index) not in self._decoded for part in segments.ranges(index)]
-        self._fetched = dict(zip(ranges, storage.read_ranges(self._file, ranges), strict=True))
+        insides = [self._clip(level, region) for region in regions]
+        uses = segments.uses(insides, shrink)
+        parts_to_come = Counter(number for parts in uses.values() for number, _, _ in parts)
+        canvases: dict[int, Pixels] = {}
+
+        def new_canvas(number: int) -> Pixels:
+            region = regions[number]
+            canvas: Pixels = np.empty((region.height, region.width, 3), np.uint8) if out is None else out[number]
+            if insides[number] != region:
+                canvas[:] = self.background
+            return canvas
+
+        yield from ((number, new_canvas(number)) for number in range(len(regions)) if number not in parts_to_come)
+        for index, planes in self._fetch(segments, sorted(uses)):
+            if not parts_to_come:  # every region has met damage
+                return
+            pixels = segments.decode(index, planes, shrink)
+            for number, target, source in uses[index]:
+                if number not in parts_to_come:
+                    continue
+                if pixels is None:
+                    del parts_to_come[number]
+                    canvases.pop(number, None)
+                    yield number, None
+                    continue
+                if number not in canvases:
+                    canvases[number] = new_canvas(number)
+                canvases[number][target] = pixels[source]
+                parts_to_come[number] -= 1
+                if not parts_to_come[number]:
+                    parts_to_come.pop(number)
+                    yield number, canvases.pop(number)
 
     def has_gaps(self, level: int, region: Region) -> bool:
         """Whether the scanner stored nothing for some of `region`."""
         segments = self._segments[level]
-        return not all(segments.ranges(i) for i, _, _ in segments.under(region, self.levels[level].shrink))
+        return not segments.lengths[:, list(segments.uses([region], self.levels[level].shrink))].any(axis=0).all()
 
     def icc_profile(self) -> bytes | None:
         profile: bytes | None = self._page.iccprofile
@@ -70,29 +90,15 @@ class TiffReader(Reader):
     def close(self) -> None:
         self._file.close()
 
-    def _read(self, level: int, region: Region) -> Pixels:
-        segments, shrink = self._segments[level], self.levels[level].shrink
-        segment_width, segment_height = segments.width // shrink, segments.height // shrink
-        x, y, width, height = region
-        pixels = np.empty((height, width, 3), np.uint8)
-        for index, left, top in segments.under(region, shrink):
-            x0, x1 = max(x, left), min(x + width, left + segment_width)
-            y0, y1 = max(y, top), min(y + height, top + segment_height)
-            segment = self._segment(level, index)
-            part = self.background if segment is None else segment[y0 - top : y1 - top, x0 - left : x1 - left]
-            pixels[y0 - y : y1 - y, x0 - x : x1 - x] = part
-        return pixels
-
-    def _segment(self, level: int, index: int) -> Pixels | None:
-        pixels = self._decoded.get((level, index))
-        if pixels is None and (ranges := self._segments[level].ranges(index)):
-            if ranges[0] in self._fetched:
-                planes = [self._fetched[part] for part in ranges]
-            else:
-                planes = storage.read_ranges(self._file, ranges)
-            pixels = self._segments[level].decode(index, planes, self.levels[level].shrink)
-            self._decoded[level, index] = pixels
-        return pixels
+    def _fetch(self, segments: Segments, indices: list[int]) -> Iterator[tuple[int, list[bytes]]]:
+        """Each segment's bytes, plane by plane. Many are read at once, so that remote ones share requests."""
+        offsets, lengths = segments.offsets[:, indices].T, segments.lengths[:, indices].T
+        planes = lengths.shape[1]
+        batch_of = np.cumsum(lengths.sum(axis=1)) // _FETCH_BYTES
+        for batch in np.split(np.arange(len(indices)), np.flatnonzero(np.diff(batch_of)) + 1):
+            ranges = zip(offsets[batch].ravel().tolist(), lengths[batch].ravel().tolist(), strict=True)
+            data = storage.read_ranges(self._file, list(ranges))
+            yield from ((indices[at], data[n * planes : (n + 1) * planes]) for n, at in enumerate(batch.tolist()))
 
 
 def _level(base: Segments, segments: Segments, shrink: int) -> Level:
