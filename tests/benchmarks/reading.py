@@ -7,16 +7,17 @@ import numpy as np
 import openslide
 from PIL import Image
 
+from slidelake.reports.terminal import table
 from slidelake.slides.discovery import find_slides
 from slidelake.slides.plan import plan_slide
 from slidelake.slides.readers.opening import open_slide
 from slidelake.slides.settings import TileSettings
 from slidelake.slides.tiles import read_tiles
-from tests.benchmarks.slides import Layout, slide
+from tests.benchmarks.slides import MAIN, Layout, slide
 
-MAIN = Layout("40x-jpeg", tiles=66)
 LAYOUTS = {
     "40x JPEG, 240 px stored tiles": MAIN,
+    "40x JPEG, pixels scanned at 40x": Layout("40x-jpeg-native", tissue="os-1"),
     "40x JPEG, 512 px stored tiles": Layout("40x-jpeg-512", stored_px=512),
     "40x JPEG at 0.2527 µm/px": Layout("40x-jpeg-uneven", mpp=0.2527),
     "40x JPEG, RGB without subsampling": Layout("40x-jpeg-rgb", codec="rgb"),
@@ -28,21 +29,24 @@ ROUNDS = 3
 
 
 def measure(layout):
-    """Each reader's best of three rounds, taken by turns, with the slide opened anew each time."""
+    """Each reader's best of three rounds, taken by turns, over one block of tiles of a newly opened slide."""
     [source] = find_slides([slide(layout)])
     plan = plan_slide(source, TileSettings(mpp=0.5, tile=256))
-    corners, side = plan.corners[: 2 * PARCEL], plan.tiling.tile_px
+    corners, side = plan.corners[: 64 if layout.codec == "jpeg2000" else PARCEL], plan.tiling.tile_px
 
     def ours(name, route):
         with open_slide(source, name) as reader:
-            for start in range(0, len(corners), PARCEL):
-                assert read_tiles(reader, route, plan.tiling, corners[start : start + PARCEL])[1].all()
+            started = time.process_time()
+            assert read_tiles(reader, route, plan.tiling, corners)[1].all()
+        return started
 
     def openslide_and_pil():
         with openslide.OpenSlide(source.location) as opened:
+            started = time.process_time()
             for corner in corners.tolist():
                 tile = opened.read_region(corner, 0, (side, side)).convert("RGB")
                 np.asarray(tile.resize((256, 256), Image.Resampling.BICUBIC))
+        return started
 
     full = next(route for route in plan.routes if route.decoding == "full")
     readers = {
@@ -57,8 +61,7 @@ def measure(layout):
     for _ in range(ROUNDS):
         for name, read in readers.items():
             # CPU time, so that a reader that uses several threads is still counted per core.
-            started = time.process_time()
-            read()
+            started = read()
             rates[name] = max(rates[name], len(corners) / (time.process_time() - started))
     return rates
 
@@ -68,6 +71,17 @@ def _cucim_and_pil(path, corners, side):
 
     CuImage.cache("per_process", memory_capacity=64)
     image = CuImage(path)
+    started = time.process_time()
     for corner in corners.tolist():
         tile = Image.fromarray(np.asarray(image.read_region(corner, (side, side), 0)))
         np.asarray(tile.resize((256, 256), Image.Resampling.BICUBIC))
+    return started
+
+
+def run():
+    results = {name: measure(layout) for name, layout in LAYOUTS.items()}
+    rows = [
+        (name, *map(round, rates.values()), round(rates["slidelake"] / rates["OpenSlide + PIL"], 1))
+        for name, rates in results.items()
+    ]
+    print(table(("slide", *next(iter(results.values())), "ratio to OpenSlide"), rows))

@@ -7,7 +7,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from tests.data import CMU
+from tests.data import CMU, DATA
 
 FOLDER = Path(__file__).parents[2] / ".bench"
 GLASS = 243
@@ -22,11 +22,21 @@ class Layout:
     stored_px: int = 240
     codec: str = "ycbcr"
     tiles: int = 24
+    tissue: str = "cmu"
 
 
-def tissue_patch():
-    """A part of the CMU slide that is nearly all tissue, mirrored so that it repeats without seams."""
-    patch = tifffile.imread(CMU)[1790:2953, 760:1601]
+MAIN = Layout("40x-jpeg", tiles=66)
+
+
+def tissue_patch(tissue="cmu"):
+    """Pixels that are nearly all tissue, mirrored so that they repeat without seams.
+
+    The CMU slide was scanned at 20x, so it has more detail in each pixel, and larger JPEG tiles, than a 40x scan.
+    """
+    if tissue == "cmu":
+        patch = tifffile.imread(CMU)[1790:2953, 760:1601]
+    else:
+        patch = tifffile.imread(DATA / "slides" / "OS-1-detail.ome.tif")
     patch = np.concatenate([patch, patch[::-1]])
     return np.concatenate([patch, patch[:, ::-1]], axis=1)
 
@@ -45,7 +55,7 @@ def slide(layout):
         "jpeg2000": {"compression": 33005, "compressionargs": {"level": 36, "codecformat": "j2k"}},
     }[layout.codec]
     description = f"Aperio Image Library\n{side}x{side}|AppMag = {round(10 / layout.mpp, -1):.0f}|MPP = {layout.mpp}"
-    patch = Image.fromarray(tissue_patch())
+    patch = Image.fromarray(tissue_patch(layout.tissue))
     with tifffile.TiffWriter(path.with_suffix(".part")) as tiff:
         for downsample in (1, 4, 16):
             # Cropped to a multiple of the coarsest level, so that every level repeats in step.

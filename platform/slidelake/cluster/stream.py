@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 import ray.data
-from ray.data import ActorPoolStrategy, DataContext, Datasource, ReadTask, TaskPoolStrategy
+from ray.data import ActorPoolStrategy, DataContext, Datasource, ExecutionResources, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 from ray.exceptions import RayError
 from ray.util.annotations import RayDeprecationWarning
@@ -19,6 +19,8 @@ from slidelake.cluster.workers import EncodeTiles, read_parcel
 from slidelake.encoders.runtime import Precision
 from slidelake.encoders.weights import Encoder
 
+_IN_FLIGHT = 4  # parcels sent to each encoder, of which it works on two
+
 
 def encode_parcels(
     parcels: Sequence[Sequence[Piece]], encoder: Encoder, resources: ResourcePlan, precision: Precision, exact: bool
@@ -29,7 +31,7 @@ def encode_parcels(
     """
     tile = parcels[0][0].tiling.tile
     # Bounding the retries has no other spelling yet than the one that Ray warns of.
-    with DataContext.current(_context()), warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
+    with DataContext.current(_context(resources, tile)), warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
         tiles = ray.data.read_datasource(
             _Parcels(parcels),
             override_num_blocks=len(parcels),
@@ -41,7 +43,7 @@ def encode_parcels(
         pool = ActorPoolStrategy(
             size=min(resources.encoders, len(parcels)),
             max_concurrent_calls_per_actor=2,
-            max_tasks_in_flight_per_actor=4,
+            max_tasks_in_flight_per_actor=_IN_FLIGHT,
             enable_true_multi_threading=True,
         )
         embeddings = tiles.map_batches(
@@ -60,13 +62,17 @@ def encode_parcels(
         raise explain(error) from error
 
 
-def _context() -> DataContext:
+def _context(resources: ResourcePlan, tile: int) -> DataContext:
     context = DataContext.get_current().copy()
     context.enable_progress_bars = False
     context.print_on_execution_start = False
     context.max_errored_blocks = -1
     context.target_max_block_size = None  # a parcel is one block
     context.issue_detectors_config.detectors = []  # they ask the API server, which an embedded Ray lacks
+    # Ray Data reads ahead until this is used up. More than keeps every worker busy only takes memory.
+    parcels = 2 * (_IN_FLIGHT * resources.encoders + resources.readers)
+    budget = parcels * resources.parcel_tiles(tile) * 3 * tile * tile
+    context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=budget)
     return context
 
 
