@@ -57,7 +57,8 @@ def run():
             return json.loads(output) | {"seconds": seconds, "settings": " ".join(map(str, settings))}
 
         def at_its_best(name):
-            precision = ("--bfloat16",) if runtime.precisions[0] == "bfloat16" else ()
+            # Where the processor lacks bfloat16, autocast only slows PyTorch down.
+            precision = ("--bfloat16",) if "bfloat16" in runtime.precisions else ()
             grid = [(*precision, "--batch", b, "--workers", w) for b, w in product((2, 4, 8), (0, 1))]
             return peer(name, *max(grid, key=lambda s: peer(name, *s, "--limit", 240)["tiles_per_second"]))
 
@@ -80,7 +81,9 @@ def run():
 
     rate, seconds, alone, count = map(median, zip(*ours, strict=True))
     rows = [("slidelake (median of 3)", count, round(rate, 1), round(seconds), "")]
-    rows += [(n, p["tiles"], round(p["tiles_per_second"], 1), round(p["seconds"]), p["settings"]) for n, p in peers.items()]
+    rows += [
+        (n, p["tiles"], round(p["tiles_per_second"], 1), round(p["seconds"]), p["settings"]) for n, p in peers.items()
+    ]
     rows += [(f"Encoder alone, {runtime.precisions[0]}", None, round(alone, 1), None, "")]
     print(table(("", "tiles", "steady tiles/s", "whole command, s", "settings"), rows), end="\n\n")
     ratios = [
@@ -90,5 +93,8 @@ def run():
         ("mean cosine to the plain pipeline", float(similarity.mean()), 0.997),
         ("least cosine to the plain pipeline", float(similarity.min()), 0.98),
     ]
-    print(table(("", "measured", "target"), [(name, round(value, 4), target) for name, value, target in ratios]), end="\n\n")
+    print(
+        table(("", "measured", "target"), [(name, round(value, 4), target) for name, value, target in ratios]),
+        end="\n\n",
+    )
     print(table(("command", "seconds"), latencies))

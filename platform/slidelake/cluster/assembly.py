@@ -113,4 +113,4 @@ class Assembly:
 
 
 def _keys(x: np.ndarray, y: np.ndarray) -> NDArray[np.int64]:
-    return y.astype(np.int64) << 32 | x.astype(np.int64)
+    return np.asarray(y.astype(np.int64) << 32 | x, np.int64)

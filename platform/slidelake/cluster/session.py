@@ -117,7 +117,7 @@ def _join(address: str) -> None:
 @contextmanager
 def _private_token() -> Iterator[None]:
     """Other users of this machine can reach loopback too. A fresh token keeps them out, and writes no file."""
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     loader = AuthenticationTokenLoader.instance()
     with patch.dict(os.environ, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32)):
@@ -133,5 +133,3 @@ def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
     parent = parent if len(parent) <= _MAX_SCRATCH_PATH else "/tmp"
     Path(parent).mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryDirectory(prefix="sl", dir=parent, ignore_cleanup_errors=True)
-
-

@@ -31,7 +31,10 @@ def encode_parcels(
     """
     tile = parcels[0][0].tiling.tile
     # Bounding the retries has no other spelling yet than the one that Ray warns of.
-    with DataContext.current(_context(resources, tile)), warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
+    with (
+        DataContext.current(_context(resources, tile)),
+        warnings.catch_warnings(action="ignore", category=RayDeprecationWarning),
+    ):
         tiles = ray.data.read_datasource(
             _Parcels(parcels),
             override_num_blocks=len(parcels),

@@ -12,10 +12,12 @@ from types import ModuleType
 import numpy as np
 from filelock import FileLock
 
+from slidelake.encoders.openvino_int8 import round_weights
 from slidelake.encoders.runtime import cosines
 from slidelake.encoders.weights import Encoder
 
 _GRAPH = "graph.xml"
+INT8_GRAPH = "int8.xml"  # beside it, for the models that gain
 
 
 def import_openvino() -> ModuleType:
@@ -49,7 +51,7 @@ def converted_graph(encoder: Encoder) -> Path | None:
 
 
 def _cache_key(encoder: Encoder) -> str:
-    code = [Path(__file__).with_name(name).read_text() for name in ("network.py", "openvino_graph.py")]
+    code = [Path(__file__).with_name(name).read_text() for name in ("network.py", "openvino_graph.py", "openvino_int8.py")]
     facts = (encoder, version("openvino"), version("timm"), code)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
@@ -85,3 +87,5 @@ def _convert(encoder: Encoder, target: Path) -> None:
         return
     if cosines(result, expected).min() >= 0.99999:
         openvino.save_model(graph, target, compress_to_fp16=False)
+        if round_weights(graph, openvino.opset13):
+            openvino.save_model(graph, target.with_name(INT8_GRAPH), compress_to_fp16=False)

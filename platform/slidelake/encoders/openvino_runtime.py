@@ -8,20 +8,22 @@ from typing import Any
 import numpy as np
 
 from slidelake.encoders.catalogue import Transform
-from slidelake.encoders.openvino_graph import import_openvino
+from slidelake.encoders.openvino_graph import INT8_GRAPH, import_openvino
+from slidelake.encoders.openvino_int8 import ACTIVATION_GROUP, has_vnni
 from slidelake.encoders.runtime import Embeddings, Precision, Runtime
 from slidelake.pixels import Pixels
 
 # Two tiles' activations stay in a core's cache, and larger batches are no faster.
 # The shape is fixed, so a tile's embedding does not depend on what it is batched with.
 _BATCH = 2
-_HINTS = {"bfloat16": "bf16", "float32": "f32"}
 
 
 def cpu_precisions() -> tuple[Precision, ...]:
     """What this processor computes natively, fastest first."""
     capabilities = import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return ("bfloat16", "float32") if "BF16" in capabilities else ("float32",)
+    if "BF16" in capabilities:
+        return ("bfloat16", "float32")
+    return ("int8", "float32") if has_vnni() else ("float32",)
 
 
 class OpenVinoRuntime(Runtime):
@@ -31,8 +33,8 @@ class OpenVinoRuntime(Runtime):
 
     def __init__(self, graph: Path, transform: Transform, threads: int) -> None:
         super().__init__(transform)
-        self.precisions = cpu_precisions()
-        self._graph = graph
+        self._graphs = {p: graph.with_name(INT8_GRAPH) if p == "int8" else graph for p in cpu_precisions()}
+        self.precisions = tuple(precision for precision, path in self._graphs.items() if path.exists())
         self._threads = threads
         self._streams = ThreadPoolExecutor(threads, thread_name_prefix="encode")
         self._compiled: dict[Precision, Any] = {}
@@ -61,10 +63,11 @@ class OpenVinoRuntime(Runtime):
         with self._compiling:
             if precision not in self._compiled:
                 core = import_openvino().Core()
-                graph = core.read_model(self._graph)
+                graph = core.read_model(self._graphs[precision])
                 graph.reshape([_BATCH, self.transform.crop, self.transform.crop, 3])
                 settings = {
-                    "INFERENCE_PRECISION_HINT": _HINTS[precision],
+                    "INFERENCE_PRECISION_HINT": "bf16" if precision == "bfloat16" else "f32",
+                    "DYNAMIC_QUANTIZATION_GROUP_SIZE": ACTIVATION_GROUP if precision == "int8" else 0,
                     "NUM_STREAMS": self._threads,
                     "INFERENCE_NUM_THREADS": self._threads,
                     "ENABLE_HYPER_THREADING": True,

@@ -10,7 +10,7 @@ from slidelake.encoders.catalogue import Transform
 from slidelake.pixels import Pixels, resize
 
 Embeddings = NDArray[np.float32]
-Precision = Literal["float16", "bfloat16", "float32"]
+Precision = Literal["int8", "float16", "bfloat16", "float32"]
 Device = Literal["cpu", "cuda"]
 
 

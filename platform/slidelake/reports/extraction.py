@@ -42,9 +42,8 @@ class Summary:
                 f"{count(self.unreadable_tiles, 'damaged tile')} left out: see n_unreadable in slides.{self.name}"
             )
         if "planning" in self.seconds:
-            lines.append(
-                f"Time: {duration(self.seconds['total'])} ({self._spent('starting', 'planning', 'checking', 'extracting')})"
-            )
+            phases = self._spent("starting", "planning", "checking", "extracting")
+            lines.append(f"Time: {duration(self.seconds['total'])} ({phases})")
             lines.append(f"Work, side by side: {self._spent('reading', 'encoding', 'writing')}")
         if self.failures:
             lines += ["Failed:", *failure_lines(self.failures)]

@@ -52,4 +52,4 @@ def fit_macenko(tiles: Pixels) -> StainMap:
 def normalise_stain(tile: Pixels, stain_map: StainMap) -> Pixels:
     densities = _DENSITY[tile.reshape(-1, 3)] @ -np.array(stain_map, np.float32).T
     light = np.exp(densities, out=densities) * _LIGHT - 0.5
-    return np.clip(light, 0, 255, out=light).astype(np.uint8).reshape(tile.shape)
+    return np.asarray(np.clip(light, 0, 255, out=light), np.uint8).reshape(tile.shape)

@@ -55,6 +55,6 @@ def _span_sums(
 
 
 def reading_order(corners: Corners, band_px: int) -> Corners:
-    """Row-by-row tiles rearranged in bands, column by column, so that any run of them is a compact block of neighbours."""
+    """Row-by-row tiles rearranged in bands, column by column, so that any run of them is a compact block."""
     x, y = corners.T
     return corners[np.lexsort((y, x, (y - y[:1]) // band_px))]

@@ -94,7 +94,7 @@ def plan_slide(
 
 
 def evenly_spread(corners: Corners, count: int) -> Corners:
-    return corners[np.unique(np.linspace(0, len(corners) - 1, count).round().astype(int))]
+    return corners.take(np.unique(np.linspace(0, len(corners) - 1, count).round().astype(int)), axis=0)
 
 
 def _kind(reader: Reader, tiling: Tiling, ways: list[Route]) -> str:

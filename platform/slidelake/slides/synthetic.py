@@ -28,7 +28,7 @@ def paint_tissue(width: int, height: int, *, mpp: float, seed: int, nuclei_per_m
         draw.ellipse(box.tolist(), fill=(75 + shade, 45 + shade, 125 + shade))
 
     angles = np.linspace(0, 2 * np.pi, 180)
-    reach = 0.38 + sum(0.03 * np.sin(lobes * angles + random.uniform(0, 7)) for lobes in (2, 3, 5))
+    reach = 0.38 + 0.03 * np.sum([np.sin(lobes * angles + random.uniform(0, 7)) for lobes in (2, 3, 5)], axis=0)
     outline = (0.5 + reach[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1)) * (width, height)
     shape = Image.new("1", (width, height))
     ImageDraw.Draw(shape).polygon(outline.ravel().tolist(), fill=1)

@@ -49,7 +49,7 @@ def read_thumbnail(reader: Reader, slide_mpp: float) -> Thumbnail:
         region = Region(x * factor, y * factor, columns * factor, rows * factor)
         piece = reader.read(index, region)
         if piece is not None:
-            pixels[y : y + rows, x : x + columns] = Image.fromarray(piece).reduce(factor) if factor > 1 else piece
+            pixels[y : y + rows, x : x + columns] = np.asarray(Image.fromarray(piece).reduce(factor))
         # Otherwise halve until the damage is cornered, to about the size of one stored tile.
         elif max(columns, rows) <= max(8, 128 // level.shrink // factor):
             unreadable[y : y + rows, x : x + columns] = True

@@ -46,7 +46,7 @@ def _from_image(image: Image.Image, reader: Reader, thumbnail: Thumbnail) -> Mas
     inside = values > (127 if image.format == "JPEG" else 0)  # JPEG rings round every edge
 
     def nearest(count: int, level0: int, side: int) -> np.ndarray:
-        return np.minimum((np.arange(count) + 0.5) * thumbnail.downsample * side / level0, side - 1).astype(int)
+        return np.asarray(np.minimum((np.arange(count) + 0.5) * thumbnail.downsample * side / level0, side - 1), int)
 
     height, width = thumbnail.unreadable.shape
     mask: Mask = inside[np.ix_(nearest(height, base.height, image.height), nearest(width, base.width, image.width))]

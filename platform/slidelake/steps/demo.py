@@ -50,7 +50,8 @@ class Demo:
     def __str__(self) -> str:
         result = table(list(self.rows[0]), (list(row.values()) for row in self.rows)) if self.rows else ""
         command = f'slidelake sql --lake {shlex.quote(self.extraction.lake)} "\n{self.query}"'
-        return f"{self.extraction}\n\n{command}\n\n{result}\n\nThe slides are synthetic. See their tissue and tiles in {self.page}"
+        page = f"The slides are synthetic. See their tissue and tiles in {self.page}"
+        return "\n\n".join([str(self.extraction), command, result, page])
 
 
 @verb(DemoOptions)

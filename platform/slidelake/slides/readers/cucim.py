@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import ceil
 
 import numpy as np
-from cucim import CuImage
+from cucim.clara import CuImage
 
 from slidelake.pixels import Pixels
 from slidelake.slides.readers.base import Reads, Region, RegionReader, UnsupportedError

@@ -124,7 +124,7 @@ class Segments:
         colour, alpha = pixels[..., :3].astype(np.uint16), pixels[..., 3:]
         if self._page.extrasamples[0] == EXTRASAMPLE.UNASSALPHA:
             colour = (colour * alpha + 127) // 255
-        return np.minimum(colour + (255 - alpha), 255).astype(np.uint8)  # composited on white
+        return np.asarray(np.minimum(colour + (255 - alpha), 255), np.uint8)  # composited on white
 
 
 @lru_cache(maxsize=1024)
