@@ -92,7 +92,8 @@ class Extraction:
             return
         for rows in encode_parcels(parcels, self.encoder, self.resources, precision, self.exact):
             committer.check()
-            self.progress.encoded(len(rows), _total(rows, "read_seconds"), _total(rows, "encode_seconds"))
+            spent = _total(rows, "read_seconds"), _total(rows, "encode_seconds")
+            self.progress.encoded(len(rows), rows["encoded_at"][0].as_py(), *spent)
             start = 0
             for slide_id, run in groupby(rows["slide_id"].to_pylist()):
                 count = len(list(run))

@@ -105,6 +105,7 @@ class EncodeTiles:
         started, self._busy_until = max(started, self._busy_until), time.perf_counter()
         seconds = pa.array(np.full(len(parcel), max(0, self._busy_until - started) / len(parcel)))
         rows = parcel.drop_columns("pixels").append_column("encode_seconds", seconds)
+        rows = rows.append_column("encoded_at", pa.repeat(time.time(), len(parcel)))
         return rows.append_column("embedding", _to_column(embeddings))
 
 

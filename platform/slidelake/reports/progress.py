@@ -1,5 +1,6 @@
 """An extraction's progress on standard error, and the account of where its time went."""
 
+import math
 import threading
 import time
 from collections import Counter, defaultdict
@@ -27,8 +28,7 @@ class Progress:
         self._slides, self._slide_bytes = slides, slide_bytes
         self._phase = "starting"
         self._planned_slides = self._planned_bytes = self._planned_tiles = self._tiles = 0
-        self._first: tuple[float, int] | None = None
-        self._latest = 0.0
+        self._began, self._latest = math.inf, -math.inf
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -69,19 +69,18 @@ class Progress:
         self._planned_bytes += slide_bytes
         self._planned_tiles += tiles
 
-    def encoded(self, tiles: int, read_seconds: float, encode_seconds: float) -> None:
+    def encoded(self, tiles: int, at: float, read_seconds: float, encode_seconds: float) -> None:
+        """`at` is by the encoder's clock. Parcels reach the driver in bursts, which would flatter the rate."""
         self._tiles += tiles
-        self._latest = time.perf_counter()
-        self._first = self._first or (self._latest, self._tiles)
+        self._began, self._latest = min(self._began, at - encode_seconds), max(self._latest, at)
         self.seconds["reading"] += read_seconds
         self.seconds["encoding"] += encode_seconds
 
     @property
     def tiles_per_second(self) -> float | None:
-        """The steady rate, from the first parcel's arrival to the latest's. A run of under a second has none."""
-        if not self._first or self._latest - self._first[0] < 1:
-            return None
-        return (self._tiles - self._first[1]) / (self._latest - self._first[0])
+        """The steady rate, from the start of encoding to the latest parcel. A run of under a second has none."""
+        seconds = self._latest - self._began
+        return self._tiles / seconds if seconds >= 1 else None
 
     def line(self) -> str:
         if self._phase == "planning":
