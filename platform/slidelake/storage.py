@@ -103,7 +103,7 @@ def list_files(folder: str, *, recursive: bool = True) -> list[File]:
     return sorted(
         File(folder + info.path[len(path) :], info.size, info.mtime_ns)
         for info in infos
-        if info.is_file and not any(map(_is_hidden, info.path[len(path) :].split("/")))
+        if info.is_file and not any(map(is_hidden, info.path[len(path) :].split("/")))
     )
 
 
@@ -112,7 +112,7 @@ def _walk(folder: Path, recursive: bool, seen: set[Path]) -> Iterator[File]:
         return
     seen.add(folder.resolve())
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if _is_hidden(entry.name):
+        if is_hidden(entry.name):
             continue
         if not entry.is_dir():
             # A broken link is listed too, so that it fails in sight rather than vanishes.
@@ -121,7 +121,7 @@ def _walk(folder: Path, recursive: bool, seen: set[Path]) -> Iterator[File]:
             yield from _walk(Path(entry.path), recursive, seen)
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith(".") or name.lower() in _SYSTEM_FOLDERS
 
 

@@ -79,19 +79,17 @@ class ClassTokenBlock(nn.Module):
 
 def _load_backbone(spec: EncoderSpec, weights: Path) -> Any:
     state = load_file(weights)
+    model: Any = timm.create_model(spec.architecture, num_classes=0, **spec.arguments)
     try:
         if spec.layout == "transformers-dinov2":
-            model: Any = timm.create_model(spec.architecture, num_classes=0, **spec.arguments)
-            model.load_state_dict(_from_transformers_dinov2(state, model.patch_embed.grid_size))
+            state = _from_transformers_dinov2(state, model.patch_embed.grid_size)
         else:
-            # timm's own loader: strict, and it knows each architecture's classifier and older key names.
-            model = timm.create_model(
-                spec.architecture,
-                pretrained=True,
-                pretrained_cfg_overlay={"state_dict": state},
-                num_classes=0,
-                **spec.arguments,
-            )
+            # timm's loader knows each architecture's older key names, but is strict only if it keeps the classifier.
+            overlay = {"state_dict": state}
+            whole = timm.create_model(spec.architecture, True, pretrained_cfg_overlay=overlay, **spec.arguments)
+            needed = model.state_dict()
+            state = {name: tensor for name, tensor in whole.state_dict().items() if name in needed}
+        model.load_state_dict(state)
     except (RuntimeError, KeyError) as error:
         raise RefusedError(f"{weights} does not hold the weights of {spec.name}: {str(error)[:400]}") from error
     if spec.pooling == "layer3-mean":

@@ -51,7 +51,9 @@ def converted_graph(encoder: Encoder) -> Path | None:
 
 
 def _cache_key(encoder: Encoder) -> str:
-    code = [Path(__file__).with_name(name).read_text() for name in ("network.py", "openvino_graph.py", "openvino_int8.py")]
+    code = [
+        Path(__file__).with_name(name).read_text() for name in ("network.py", "openvino_graph.py", "openvino_int8.py")
+    ]
     facts = (encoder, version("openvino"), version("timm"), code)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 

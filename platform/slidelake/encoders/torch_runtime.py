@@ -52,6 +52,8 @@ class TorchRuntime(Runtime):
             return torch.cat([self._plain(batch.to(self._device)) for batch in batches]).cpu().numpy()
 
     def _encode(self, tiles: Pixels, precision: Precision, exact: bool) -> Embeddings:
+        if exact:  # the device's resize rounds a few pixels the other way
+            tiles = np.stack([self._fit(tile, exact=True) for tile in tiles])
         on_gpu = self._device == "cuda"
         staged = torch.empty(tiles.shape, dtype=torch.uint8, pin_memory=on_gpu)
         staged.numpy()[:] = tiles
@@ -59,7 +61,7 @@ class TorchRuntime(Runtime):
         with torch.inference_mode(), self._stream():
             results = []
             for batch in staged.to(self._device, non_blocking=True).split(self._batch):
-                fitted = self._fit_on_device(batch)
+                fitted = batch.permute(0, 3, 1, 2) if exact else self._fit_on_device(batch)
                 with autocast:
                     results.append(self._pruned(fitted).float())
             return torch.cat(results).cpu().numpy()

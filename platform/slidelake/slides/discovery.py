@@ -70,15 +70,20 @@ def _expand(location: str, dicom: DicomIndex) -> Iterator[Source]:
 def _matches(pattern: str) -> list[File]:
     if not storage.is_remote(pattern):
         found = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 (the pattern is absolute)
+        fixed = len(_fixed_folder(pattern))
+        found = [match for match in found if not any(map(storage.is_hidden, match[fixed:].split("/")))]
         files = (storage.find_file(match) for match in found)
         return [*filter(None, files), *(file for match in found for file in storage.list_files(match))]
-    folder = dirname(re.split(r"[*?[]", pattern)[0])
     return [
         file
-        for file in storage.list_files(folder)
+        for file in storage.list_files(_fixed_folder(pattern))
         if fnmatchcase(file.location, pattern.replace("**/", "*"))
         and ("**" in pattern or file.location.count("/") == pattern.count("/"))
     ]
+
+
+def _fixed_folder(pattern: str) -> str:
+    return dirname(re.split(r"[*?[]", pattern)[0])
 
 
 def _slides_among(files: list[File]) -> list[File]:

@@ -1,0 +1,33 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=50,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+# No test may reach the developer's own lake, cluster or cloud account.
+for name in [name for name in os.environ if name in ("SLIDELAKE_LAKE", "RAY_ADDRESS") or name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return tmp_path / "lake"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """One embedded Ray for a module's tests, which saves starting it for each."""
+    from slidelake.cluster.session import ray_session
+
+    with ray_session():
+        yield
