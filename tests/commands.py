@@ -55,8 +55,8 @@ class Running:
     def value(self):
         return json.loads(self.stdout)
 
-    def survivors(self, patience=90):
-        deadline = time.monotonic() + patience
+    def survivors(self):
+        deadline = time.monotonic() + 10
         while self.family() and time.monotonic() < deadline:
             time.sleep(0.2)
         return [title(process) for process in self.family()]

@@ -46,7 +46,7 @@ def test_a_run_on_one_core_then_a_rerun_that_starts_no_ray(tmp_path, lake):
         "preparing",
         "extracting:",
     }
-    assert done.survivors(patience=5) == []
+    assert done.survivors() == []
     assert not {"ray", "torch", "openvino"} & imported_by(*extracting(good, lake))
 
 

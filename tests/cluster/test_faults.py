@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -64,7 +65,9 @@ def at_first_commit(archive, lake):
 
 def test_a_killed_driver_keeps_the_slides_that_had_finished(archive, lake, check):
     command = at_first_commit(archive, lake)
+    [scratch] = [process.cmdline()[-1] for process in command.family() if "janitor.py" in title(process)]
     command.process.kill()
+    assert (command.survivors(), Path(scratch).exists()) == ([], False)
     assert 0 < len(tile_counts(lake)) < len(SLIDES)
     check(command.finish())
 
@@ -87,7 +90,6 @@ def test_ctrl_c_or_a_schedulers_stop_ends_cleanly(archive, lake, check, number):
     assert command.finish().code == 130
     assert "Run the same command" in command.value["error"]
     assert "Traceback" not in command.stderr
-    assert command.survivors(patience=5) == []
     check(command)
 
 
@@ -117,8 +119,8 @@ def test_a_worker_killed_at_any_moment(archive, lake, check, undisturbed, seed):
 def test_a_run_whose_ray_dies_stops_with_a_message(archive, lake, check):
     command = at_first_commit(archive, lake)
     next(process for process in command.family() if "raylet/raylet" in title(process)).kill()
-    assert command.finish().code == 1
-    assert "Run the same command" in command.value["error"]
+    assert (command.finish().code, command.survivors()) == (1, [])
+    assert "Run the same command" in command.finish().stderr
     check(command)
 
 

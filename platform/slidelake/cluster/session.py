@@ -3,14 +3,13 @@
 import os
 import secrets
 import signal
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from unittest.mock import patch
 
+from slidelake.cluster.janitor import scratch_folder
 from slidelake.cluster.quiet import quiet_logs, silent_start
 from slidelake.errors import RefusedError
 from slidelake.slides.staging import FOLDER_VARIABLE
@@ -31,7 +30,6 @@ _SYSTEM_CONFIG = {
     "task_events_report_interval_ms": 0,
     "raylet_report_resources_period_milliseconds": 1000,
 }
-_MAX_SCRATCH_PATH = 24  # Ray's sockets go under it, and their whole path must fit in 104 bytes
 
 
 @contextmanager
@@ -42,21 +40,30 @@ def ray_session() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(quiet_logs())
         if not ray.is_initialized():
-            if threading.current_thread() is threading.main_thread():  # ray.init takes SIGTERM for good
-                stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
             # Otherwise a Ray call from a thread that outlives the block would start an ordinary cluster.
             ray._private.auto_init_hook.enable_auto_connect = False
             address = os.environ.get("RAY_ADDRESS") or "local"
             if address == "local":
-                scratch = stack.enter_context(_scratch_folder())
+                scratch = stack.enter_context(scratch_folder())
                 stack.enter_context(_private_token())
                 start = partial(_embed, scratch)
             else:
                 start = partial(_join, address)
             stack.callback(ray.shutdown)
-            with silent_start():
+            with silent_start(), _own_sigterm():
                 start()
         yield
+
+
+@contextmanager
+def _own_sigterm() -> Iterator[None]:
+    """`ray.init` replaces the caller's handler with an abrupt exit."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 def _embed(scratch: str) -> None:
@@ -126,10 +133,3 @@ def _private_token() -> Iterator[None]:
             yield
         finally:
             loader.reset_cache()
-
-
-def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-    parent = parent if len(parent) <= _MAX_SCRATCH_PATH else "/tmp"
-    Path(parent).mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(prefix="sl", dir=parent, ignore_cleanup_errors=True)
