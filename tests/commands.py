@@ -44,7 +44,11 @@ class Running:
     def finish(self):
         while self.process.poll() is None:
             self.family()
-            time.sleep(0.2)
+            try:
+                time.sleep(0.2)
+            except BaseException:  # the test timed out
+                self.process.kill()
+                raise
         self.code = self.process.returncode
         for file in self._files:
             file.seek(0)

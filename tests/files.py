@@ -61,7 +61,7 @@ def set_tags(path, **values):
 
 
 def source_of(path):
-    [source] = find_slides([path])
+    [source] = find_slides([path]).slides
     return source
 
 

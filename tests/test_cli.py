@@ -101,6 +101,13 @@ def test_sql_prints_strict_json(command, lake):
     assert json.loads(command("sql", query, "--json")[1]) == [{"slide_id": "a", "x": 256, "f": None, "d": "2020-01-02"}]
 
 
+def test_sql_as_text_fetches_only_the_rows_that_it_shows(command, lake):
+    add(lake, {"a": 1})
+    lines = command("sql", "FROM range(10_000_000_000_000)")[1].splitlines()
+    assert (len(lines), lines[-2].strip()) == (1003, "999")
+    assert "--limit" in lines[-1]
+
+
 def test_users_text_is_printed_as_text(command, lake):
     add(lake, {"[red]a[/red]\x1b[2J": 0})
     for words in (["status", "s"], ["sql", "SELECT slide_id FROM slides.s"]):

@@ -27,8 +27,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = vars(_parser().parse_args(words or ["--help"]))
         arguments.pop("json", None)
+        # A table of tiles may not fit in memory, let alone on a screen.
+        capped = arguments["verb"] == "sql" and not as_json and "limit" not in arguments
+        arguments |= {"limit": _SHOWN_ROWS + 1} if capped else {}
         result = getattr(slidelake, arguments.pop("verb"))(**arguments)
-        print(_to_json(result) if as_json else _to_text(result), flush=True)
+        print(_to_json(result) if as_json else _to_text(result, capped), flush=True)
     except SlidelakeError as error:
         refused = isinstance(error, RefusedError)
         return _fail(str(error) if refused else f"{error}\n{_RESUME}", as_json, 2 if refused else 1)
@@ -100,13 +103,13 @@ def _add_option(command: argparse.ArgumentParser, option: Option) -> None:
         command.add_argument(option.flag, required=option.required, metavar=metavar, **settings)
 
 
-def _to_text(result: Any) -> str:
+def _to_text(result: Any, capped: bool) -> str:
     if is_dataclass(result):
         return str(result)
-    shown = result.slice(0, _SHOWN_ROWS)
+    shown = result.slice(0, _SHOWN_ROWS) if capped else result
     text = table(result.column_names, zip(*(column.to_pylist() for column in shown.columns), strict=True))
-    if len(result) > _SHOWN_ROWS:
-        text += f"\n... {len(result):,} rows in all. Use --json, or COPY (...) TO 'rows.csv', for every one."
+    if len(result) > len(shown):
+        text += "\n... and more. Use --limit, --json, or COPY (...) TO 'rows.csv'."
     return text
 
 

@@ -6,6 +6,7 @@ environment and never from a location, so a location is safe to log and to store
 
 import io
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -36,7 +37,7 @@ def locate(given: str | os.PathLike[str]) -> str:
     """The location for what a user typed."""
     text = os.fspath(given).removeprefix("file://")
     if not is_remote(text):
-        return os.path.abspath(Path(text).expanduser())  # noqa: PTH100 (a link keeps its own name)
+        return os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111 (links and an unknown ~name stay)
     scheme, _, rest = text.partition("://")
     if scheme.lower() not in _SCHEMES:
         raise RefusedError(f"{scheme}:// is not supported. Use a local path, s3://, gs:// or az://.")
@@ -47,6 +48,12 @@ def locate(given: str | os.PathLike[str]) -> str:
             f"Give it as {scheme}://BUCKET/PATH, and the rest in the environment."
         )
     return f"{scheme.lower()}://{rest.rstrip('/')}"
+
+
+def explain(error: OSError) -> str:
+    """The error's own words, and the fix for the one that an object store gives most."""
+    denied = re.search("ACCESS_DENIED|SIGNATURE_DOES_NOT_MATCH|INVALID_ACCESS_KEY|Forbidden", str(error))
+    return f"{error}. Check the credentials in the environment." if denied else str(error)
 
 
 def filesystem(location: str) -> tuple[Any, str]:
@@ -114,9 +121,10 @@ def _walk(folder: Path, recursive: bool, seen: set[Path]) -> Iterator[File]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if is_hidden(entry.name):
             continue
-        if not entry.is_dir():
-            # A broken link is listed too, so that it fails in sight rather than vanishes.
-            yield find_file(entry.path) or File(entry.path, 0, 0)
+        if entry.is_symlink() and not os.path.exists(entry.path):  # noqa: PTH110 (it also forgives a loop)
+            yield File(entry.path, 0, 0)  # so that it fails in sight rather than vanishes
+        elif not entry.is_dir():
+            yield from filter(None, [find_file(entry.path)])
         elif recursive:
             yield from _walk(Path(entry.path), recursive, seen)
 
@@ -130,7 +138,11 @@ def open_file(location: str) -> BinaryIO:
     if not is_remote(location):
         return Path(location).open("rb")
     system, path = filesystem(location)
-    return cast(BinaryIO, io.BufferedReader(system.open_input_file(path), buffer_size=64 << 10))
+    return cast(BinaryIO, _RemoteFile(system.open_input_file(path), buffer_size=64 << 10))
+
+
+class _RemoteFile(io.BufferedReader):
+    name = "remote"  # pydicom and tifffile ask every buffered file for one
 
 
 def read_bytes(location: str) -> bytes:

@@ -30,7 +30,7 @@ ROUNDS = 3
 
 def measure(layout):
     """Each reader's best of three rounds, taken by turns, over one block of tiles of a newly opened slide."""
-    [source] = find_slides([slide(layout)])
+    [source] = find_slides([slide(layout)]).slides
     plan = plan_slide(source, TileSettings(mpp=0.5, tile=256))
     corners, side = plan.corners[: 64 if layout.codec == "jpeg2000" else PARCEL], plan.tiling.tile_px
 

@@ -71,15 +71,34 @@ def test_another_scan_elsewhere_cannot_take_an_id(record, tmp_path):
     ],
 )
 def test_a_corrected_resolution_is_extracted_again(path, record, mpp_source, manifest, option, redone):
-    source = replace(source_of(path), in_manifest=bool(manifest), mpp=manifest)
+    source = replace(source_of(path), columns={"mpp"} if manifest else set(), mpp=manifest)
     assert bool(backlog(replace(record, mpp_source=mpp_source), source, option).pending) == redone
 
 
 def test_a_new_or_edited_mask_is_extracted_again(path, record, tmp_path):
     (tmp_path / "mask.geojson").write_text("[]")
-    source = replace(source_of(path), in_manifest=True, mask=find_file(str(tmp_path / "mask.geojson")))
+    source = replace(source_of(path), columns={"mask"}, mask=find_file(str(tmp_path / "mask.geojson")))
     masked = replace(record, mask_fingerprint=fingerprint([source.mask]))
     assert backlog(record, source).pending
     assert not backlog(masked, source).pending
     (tmp_path / "mask.geojson").write_text("{}")
     assert backlog(masked, source).pending
+
+
+def test_an_emptied_cell_takes_an_instruction_back_and_a_missing_column_does_not(path, record):
+    instructed = replace(record, mpp_source="manifest", mask_fingerprint="m")
+    for column, redone in [("path", False), ("mpp", True), ("mask", True)]:
+        assert bool(backlog(instructed, replace(source_of(path), columns={column})).pending) == redone
+
+
+def test_a_damaged_slide_is_extracted_again_once_it_has_been_copied_again(path, record):
+    damaged = replace(record, n_unreadable=1)
+    assert not backlog(damaged, source_of(path)).pending
+    os.utime(path, (1, 1))
+    assert backlog(damaged, source_of(path)).pending
+
+
+def test_a_dicom_series_keeps_its_id_when_another_joins_its_folder(path, record):
+    renamed = replace(source_of(path), slide_id="1.2.3", other_id="a")
+    assert backlog(record, renamed).finished == [record]
+    assert backlog(replace(record, source="elsewhere", fingerprint="other"), renamed).pending == [renamed]

@@ -1,5 +1,6 @@
 import os
 import shutil
+from pathlib import Path
 
 import pydicom
 import pytest
@@ -19,7 +20,7 @@ def touch(folder, *names):
 
 
 def ids(*inputs):
-    return sorted(source.slide_id for source in find_slides(inputs))
+    return sorted(source.slide_id for source in find_slides(inputs).slides)
 
 
 def test_folders_are_searched_recursively_in_any_letter_case(tmp_path):
@@ -34,7 +35,7 @@ def test_sidecars_and_system_files_are_not_slides(tmp_path):
 
 def test_an_mrxs_and_its_data_folder_are_one_slide(tmp_path):
     touch(tmp_path, "a.mrxs", "a/Slidedat.ini", "a/Data0000.dat", "a/preview.tif")
-    assert [(source.slide_id, len(source.files)) for source in find_slides([tmp_path])] == [("a", 4)]
+    assert [(source.slide_id, len(source.files)) for source in find_slides([tmp_path]).slides] == [("a", 4)]
 
 
 def test_a_folder_of_plain_images_is_a_folder_of_slides(tmp_path):
@@ -102,3 +103,33 @@ def test_a_fingerprint_follows_content_and_not_name_or_date(tmp_path):
     data = bytes(2_000_000)
     assert of("a.svs", data) == of("copy.svs", data)
     assert len({of("a.svs", other) for other in (data, b"x" + data[1:], data[1:] + b"x", data + b"\0")}) == 4
+
+
+def test_a_dicom_series_without_extensions_is_found_by_content(tmp_path):
+    touch(tmp_path, "a.svs", "case/DICOM/README")
+    for number, path in enumerate(real("slides/cmu-dicom").iterdir()):
+        shutil.copy(path, tmp_path / f"case/DICOM/IM{number}")
+    assert ids(tmp_path) == [pydicom.dcmread(path).SeriesInstanceUID, "a"]
+
+
+def test_a_slides_labels_masks_and_thumbnails_are_passed_over_and_counted(tmp_path):
+    pictures = ["a.jpg", "a.svs.png", "a_label.tif", "a-Mask.tiff", "b_mask.png", "label.jpg", "thumbnails/x.png"]
+    touch(tmp_path, "a.svs", "site/b.png", *pictures)
+    found = find_slides(tmp_path, with_images=True)
+    assert [source.slide_id for source in found.slides] == ["a", "b"]
+    assert [file.location for file in found.passed_over] == sorted(str(tmp_path / name) for name in pictures)
+    assert ids(*tmp_path.glob("[al]*")) == ids(tmp_path) == ["a"]
+
+
+def test_a_manifests_slides_and_masks_are_not_found_again_in_their_folder(tmp_path):
+    touch(tmp_path, "a.svs", "tumour.tif")
+    (tmp_path / "slides.csv").write_text("path,slide_id,mask_path\na.svs,007,tumour.tif\n")
+    assert ids(tmp_path, tmp_path / "slides.csv") == ["007"]
+
+
+def test_odd_surroundings_do_not_stop_the_search(tmp_path, monkeypatch):
+    monkeypatch.chdir(touch(tmp_path / "batch [1]", "a.svs"))
+    Path("loop.txt").symlink_to("loop.txt")
+    assert ids("*.svs") == ids(".") == ["a"]
+    with pytest.raises(RefusedError, match="no file or folder"):
+        ids("~no-such-user/a.svs")

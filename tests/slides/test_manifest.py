@@ -11,7 +11,7 @@ def read(tmp_path):
 
     def read(text, encoding="utf-8"):
         (tmp_path / "slides.csv").write_bytes(text.encode(encoding))
-        sources = find_slides([tmp_path / "slides.csv"])
+        sources = find_slides([tmp_path / "slides.csv"]).slides
         return [(s.slide_id, s.location.removeprefix(f"{tmp_path}/"), s.mpp, bool(s.mask)) for s in sources]
 
     return read

@@ -63,7 +63,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("glass", [GLASS, (225, 222, 215), (255, 255, 255)], ids=str)
+@pytest.mark.parametrize("glass", [GLASS, (225, 222, 215), (242, 232, 216), (182, 172, 178), (255, 255, 255)], ids=str)
 @pytest.mark.parametrize("truth", SHAPES.values(), ids=SHAPES)
 def test_tissue_of_any_shape_is_found_on_any_glass(stroma, truth, glass):
     found = find_tissue(thumbnail(on_glass(stroma, truth, glass)))
@@ -82,8 +82,9 @@ def test_pale_stain_fat_and_dense_blue_tissue_are_kept_beside_ordinary_tissue(ki
     assert found.tissue[~special & ~ordinary].mean() < 0.02
 
 
-def test_blood_is_not_red_pen(stroma):
-    blood = np.clip(np.random.default_rng(0).normal(1, 0.08, (75, 75, 1)) * (205, 75, 100), 0, 255)
+@pytest.mark.parametrize("colour", [(205, 75, 100), (74, 46, 42), (69, 56, 49)], ids=["blood", "DAB", "melanin"])
+def test_blood_and_dark_brown_are_not_pen(stroma, colour):
+    blood = np.clip(np.random.default_rng(0).normal(1, 0.15, (75, 75, 1)) * colour, 0, 255)
     clot = shape("ellipse", (200, 200, 400, 400))
     pixels = np.where(clot[..., None], on_glass(blood, clot), on_glass(stroma, SHAPES["a resection"]))
     assert find_tissue(thumbnail(pixels)).tissue[clot].all()

@@ -70,3 +70,18 @@ def test_a_mask_image_of_any_scale_chooses_the_tiles(tiles_under, mode, value, s
 def test_a_mask_for_another_slide_fails_it(tiles_under, mask, message):
     with pytest.raises(SlideError, match=message):
         tiles_under(mask)
+
+
+def test_qupaths_ignored_regions_are_cut_out(tiles_under):
+    regions = [qupath("Polygon", [box(0, 0, right, 256)])["features"][0] for right in (256, 768)]
+    regions[0]["properties"] = {"classification": {"name": "Ignore*"}}
+    regions[1]["properties"] = {"classification": {"name": "Region*"}}
+    assert tiles_under(regions) == [[1, 0], [2, 0]]
+
+
+@pytest.mark.parametrize(("palette", "inside"), [([255, 255, 255, 0, 0, 0], 0), ([255, 255, 255, 200, 0, 0], 1)])
+def test_a_palette_image_is_black_outside_or_else_0_outside(tiles_under, palette, inside):
+    image = Image.new("P", (4, 3), 1 - inside)
+    image.putpalette(palette)
+    image.putpixel((1, 2), inside)
+    assert tiles_under(image) == [[1, 2]]

@@ -78,8 +78,10 @@ def test_an_archive_through_its_life(tmp_path, lake):
 
     small_slide(archive / "rescanned.svs", tiles=(3, 2))
     (archive / "spoilt later.svs").write_text("overwritten")
+    (lake / "tiles/s" / ledger(lake)["one bad tile"]["file"]).unlink()
+    (archive / "notes.txt").touch()
     second = extract(archive, lake, slide_mpp=0.5)
-    assert (second.done, second.failed, second.skipped) == (2, 2, 3)
+    assert (second.done, second.failed, second.skipped, second.passed_over) == (3, 2, 2, {".txt": 1})
     assert tile_counts(lake) == {"007": 4, "rescanned": 6, "no mpp": 4, "one bad tile": 11}
     assert listed_counts(lake) == tile_counts(lake) | {"glass": 0, "many bad tiles": 0, "spoilt later": 0}
     assert ledger(lake)["007"] == untouched
@@ -114,7 +116,7 @@ def test_slides_that_span_parcels_and_waves_keep_their_own_rows(tmp_path, lake, 
     monkeypatch.setattr("slidelake.cluster.extraction._WAVE_SLIDES", 2)
     monkeypatch.setattr("slidelake.cluster.resources._MAX_PARCEL_BYTES", 1 << 20)
     paths = [small_slide(tmp_path / f"{seed}.svs", tiles=(3, 2), seed=seed) for seed in range(3)]
-    extract(iter(paths), lake)
+    extract(np.array(paths), lake)
     for path in paths:
         similarity = plain.compare("dinov2-small", path, slidelake.read_bag("s", path.stem, lake=lake))
         assert len(similarity) == 6

@@ -52,3 +52,8 @@ def test_a_wrong_query_is_refused_helpfully(lake, text, message):
     add(lake, {"a": 1})
     with pytest.raises(RefusedError, match=message):
         query(lake, text)
+
+
+def test_a_pivot_is_a_read(lake):
+    add(lake, {"a": 1, "b": 2, "c": 0})
+    assert query(lake, "PIVOT (SELECT status FROM slides.s) ON status") == [(2, 1)]

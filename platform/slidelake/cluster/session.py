@@ -3,6 +3,7 @@
 import os
 import secrets
 import signal
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,6 +22,7 @@ _ENVIRONMENT = {
     "RAY_ENABLE_AUTO_CONNECT": "0",
     "OPENBLAS_NUM_THREADS": "1",
 }
+_CONNECT_SECONDS = 20
 _SYSTEM_CONFIG = {
     # Ray ends a spare worker after a second, and importing a new one's libraries takes longer than that.
     "idle_worker_killing_time_threshold_ms": 120_000,
@@ -114,10 +116,14 @@ def _join(address: str) -> None:
             "Ray Data does not run through ray:// or http://."
         )
     try:
+        # Ray would go on trying an address where nothing listens for many minutes.
+        if target := ray._private.services.canonicalize_bootstrap_address(address):
+            host, _, port = target.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=_CONNECT_SECONDS).close()
         ray.init(address=address, configure_logging=False, log_to_driver=False)
-    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+    except (OSError, ValueError, ray.exceptions.RayError) as error:
         raise RefusedError(
-            f"Cannot join Ray at RAY_ADDRESS={address}: {error} Unset it to run on this machine."
+            f"Cannot join Ray at RAY_ADDRESS={address}: {error}. Unset it to run on this machine."
         ) from error
 
 

@@ -47,7 +47,7 @@ class DeltaLog:
         if not storage.is_folder(f"{location}/_delta_log"):
             return None
         try:
-            return cls(location, DeltaTable(_uri(location), storage_options=_storage_options(location)))
+            return cls(location, DeltaTable(location, storage_options=_storage_options(location)))
         except TableNotFoundError:
             return None
         except (DeltaError, OSError) as error:
@@ -60,7 +60,7 @@ class DeltaLog:
             return log
         try:
             table = DeltaTable.create(
-                _uri(location),
+                location,
                 schema,
                 configuration={**_PROPERTIES, **properties},
                 storage_options=_storage_options(location),
@@ -150,10 +150,6 @@ class DeltaLog:
 def _statistics(file: DataFile) -> str:
     bounds = {"minValues": {"slide_id": file.first_id}, "maxValues": {"slide_id": file.last_id}}
     return json.dumps({"numRecords": file.rows, **bounds, "nullCount": {"slide_id": 0}})
-
-
-def _uri(location: str) -> str:
-    return location
 
 
 def _storage_options(location: str) -> dict[str, str] | None:

@@ -78,6 +78,11 @@ class FeatureSet:
         records = listed | self._corrections(listed, {})
         return {slide_id: record for slide_id, record in records.items() if record}
 
+    def lost_files(self) -> set[str]:
+        """Committed files that are missing or cut short, as after an unfinished copy of the lake."""
+        sizes = {file.location: file.size for file in storage.list_files(self.tiles.location, recursive=False)}
+        return {path for path, f in self.tiles.files.items() if sizes.get(f"{self.tiles.location}/{path}") != f.size}
+
     def bag(self, slide_id: str) -> Bag | None:
         file = self._files().get(slide_id)
         return read_bag_file(self.tiles.location, file.path) if file else None

@@ -24,7 +24,9 @@ class Lake:
                 raise RefusedError(f"The lake {self.location} is a file. Give a folder with --lake.")
             self.exists = storage.find_file(f"{self.location}/{_MARKER}") is not None
             version = json.loads(storage.read_bytes(f"{self.location}/{_MARKER}"))["format"] if self.exists else 0
-        except (OSError, ValueError, LookupError) as error:
+        except OSError as error:
+            raise RefusedError(f"Cannot open the lake {self.location}: {storage.explain(error)}") from error
+        except (ValueError, LookupError) as error:
             raise RefusedError(f"Cannot open the lake {self.location}: {error}") from error
         if version > FORMAT_VERSION:
             raise RefusedError(

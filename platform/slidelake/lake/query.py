@@ -9,20 +9,22 @@ from slidelake.errors import RefusedError
 from slidelake.lake.delta_log import DeltaLog
 from slidelake.lake.lake import KINDS, Lake
 
-_READS = ("SELECT", "EXPLAIN", "COPY")
+_WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "ALTER", "DROP")
 
 
-def run_query(lake: Lake, query: str) -> pa.Table:
+def run_query(lake: Lake, query: str, limit: int | None = None) -> pa.Table:
     """The result of `query`, in which each table of the lake is `kind.name`."""
     # DuckDB would otherwise download an extension whenever a query hints at one.
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
         try:
             statements = connection.extract_statements(query)
-            if not statements or statements[-1].type.name not in _READS:
+            if not statements or statements[-1].type.name in _WRITES:
                 raise RefusedError("`sql` only reads the lake. Give a SELECT, or COPY (...) TO a file.")
             _add_views(connection, lake, query)
             result = connection.sql(query)
-            return pa.table({}) if result is None else result.to_arrow_table()  # COPY gives no rows
+            if result is None:  # as after COPY
+                return pa.table({})
+            return (result if limit is None else result.limit(limit)).to_arrow_table()
         except duckdb.CatalogException as error:
             tables = [f"{kind}.{name}" for kind in KINDS for name in lake.names(kind)]
             cause = str(error).splitlines()[0]

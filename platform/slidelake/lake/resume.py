@@ -1,6 +1,6 @@
 """Working out which slides a set still needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
@@ -21,8 +21,14 @@ class Backlog:
 
 
 def find_backlog(
-    name: str, sources: Sequence[Source], records: Mapping[str, SlideRecord], slide_mpp: float | None
+    name: str,
+    sources: Sequence[Source],
+    records: Mapping[str, SlideRecord],
+    slide_mpp: float | None,
+    lost: Collection[str] = (),
 ) -> Backlog:
+    """`lost` names the tile files that are no longer whole in the lake."""
+    sources = [_under_its_known_id(source, records) for source in sources]
     known = {s.slide_id: records[s.slide_id] for s in sources if s.slide_id in records}
     known = {slide_id: record for slide_id, record in known.items() if record.status != "failed"}
     touched = [s for s in sources if s.slide_id in known and _relocated(known[s.slide_id], s) != known[s.slide_id]]
@@ -39,7 +45,9 @@ def find_backlog(
                 f"{source.location} is a different scan. Give it another `slide_id` in a manifest, or first "
                 f"run `slidelake remove {name} --slide ID`."
             )
-        if record and same_scan and _same_instructions(record, source, slide_mpp):
+        # A fresh copy of a damaged file may differ only where the fingerprint does not look.
+        repairable = record and (record.file in lost or (record.n_unreadable and source.slide_id in fingerprints))
+        if record and same_scan and not repairable and _same_instructions(record, source, slide_mpp):
             backlog.finished.append(record)
             if source.slide_id in fingerprints:
                 backlog.moved[source.slide_id] = _relocated(record, source)
@@ -47,6 +55,14 @@ def find_backlog(
             backlog.pending.append(source)
             backlog.stale.update([record.file] if record and record.file else [])
     return backlog
+
+
+def _under_its_known_id(source: Source, records: Mapping[str, SlideRecord]) -> Source:
+    record = records.get(source.other_id or "")
+    if not record or source.slide_id in records:
+        return source
+    same = record.source == source.location or record.fingerprint == _fingerprint(source)
+    return replace(source, slide_id=record.slide_id) if same else source
 
 
 def _relocated(record: SlideRecord, source: Source) -> SlideRecord:
@@ -64,9 +80,8 @@ def _fingerprint(source: Source) -> str:
 
 def _same_instructions(record: SlideRecord, source: Source, slide_mpp: float | None) -> bool:
     """Whether the user still says the same of the slide. A run that says nothing takes nothing back."""
-    if source.in_manifest:
-        if record.mask_fingerprint != (fingerprint([source.mask]) if source.mask else None):
-            return False
-        if source.mpp or record.mpp_source == "manifest":
-            return source.mpp == record.mpp
+    if "mask" in source.columns and record.mask_fingerprint != (fingerprint([source.mask]) if source.mask else None):
+        return False
+    if "mpp" in source.columns and (source.mpp or record.mpp_source == "manifest"):
+        return source.mpp == record.mpp
     return record.mpp_source != "option" or slide_mpp in (None, record.mpp)

@@ -16,12 +16,16 @@ class Summary:
     """Slides that the set already had."""
     tiles: int = 0
     unreadable_tiles: int = 0
+    inky: int = 0
+    """Slides of which much was left out as ink."""
     tiles_per_second: float | None = None
     runtime: str | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     """Wall time for total, starting, planning, checking and extracting. Reading, encoding and writing
     overlap within extracting, and are summed over workers."""
     failures: dict[str, str] = field(default_factory=dict)
+    passed_over: dict[str, int] = field(default_factory=dict)
+    """How many files of each extension were not taken for slides."""
 
     @property
     def exit_code(self) -> int:
@@ -41,6 +45,12 @@ class Summary:
             lines.append(
                 f"{count(self.unreadable_tiles, 'damaged tile')} left out: see n_unreadable in slides.{self.name}"
             )
+        if self.inky:
+            lines.append(
+                f"Much was left out as ink in {count(self.inky, 'slide')}: see `slidelake status {self.name} "
+                "--html qc.html`. If it is a special stain, use --keep-ink."
+            )
+        lines += _passed_over(self.passed_over)
         if "planning" in self.seconds:
             phases = self._spent("starting", "planning", "checking", "extracting")
             lines.append(f"Time: {duration(self.seconds['total'])} ({phases})")
@@ -65,6 +75,7 @@ class Estimate:
     hours: float = 0
     disk_bytes: int = 0
     runtime: str | None = None
+    passed_over: dict[str, int] = field(default_factory=dict)
 
     def __str__(self) -> str:
         lines = [f"{self.name}: {count(self.slides, 'slide')} to extract, {self.skipped:,} already in the set"]
@@ -75,4 +86,9 @@ class Estimate:
             )
         if self.failures:
             lines += ["Would fail:", *failure_lines(self.failures)]
-        return "\n".join([*lines, "This was a dry run: nothing was written."])
+        return "\n".join([*lines, *_passed_over(self.passed_over), "This was a dry run: nothing was written."])
+
+
+def _passed_over(counts: dict[str, int]) -> list[str]:
+    kinds = [f"{number:,} {printable(kind)}" for kind, number in counts.items()]
+    return [f"Not taken for slides: {', '.join(kinds[:8])}{', ...' * (len(kinds) > 8)}"] if kinds else []

@@ -52,9 +52,14 @@ def _glass_colour(pixels: Pixels, roughness: Map) -> NDArray[np.intp]:
     step = max(1, round((roughness.size / 50_000) ** 0.5))
     sample = pixels[::step, ::step].reshape(-1, 3)
     darkest = sample.min(axis=1)
-    glass = (darkest > 180) & (np.ptp(sample, axis=1) < 20) & (roughness[::step, ::step].ravel() < 0.005)
-    for candidates in (glass & (darkest < 254), glass):
-        if candidates.sum() > max(0.005 * len(sample), 0.1 * glass.sum()):
+    smooth, tint = roughness[::step, ::step].ravel() < 0.005, np.ptp(sample, axis=1)
+    glass, scanned = smooth & (darkest > 180) & (tint < 20), darkest < 254
+    # Yellowed mountant or a poor white balance. Colloid can look so too, but is seldom a fifth of a slide.
+    tinted = smooth & scanned & (darkest > 140) & (tint < 30)
+    least = max(0.005 * len(sample), 0.1 * glass.sum())
+    least_tinted = max(least, 0.2 * scanned.sum(), 4 * (glass & scanned).sum())
+    for candidates, needed in [(tinted, least_tinted), (glass & scanned, least), (glass, least)]:
+        if candidates.sum() > needed:
             colour: NDArray[np.intp] = np.median(sample[candidates], axis=0).astype(np.intp)
             return colour
     return np.full(3, _USUAL_GLASS)

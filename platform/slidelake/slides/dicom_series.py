@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from posixpath import basename, dirname, splitext
+from posixpath import basename, dirname
 from typing import NamedTuple
 
 from slidelake import storage
+from slidelake.slides.file_kinds import dicom_among, stem, suffix
 from slidelake.slides.source import Source
 from slidelake.storage import File
 
@@ -28,12 +29,16 @@ class DicomIndex:
         """The slide that `file` is part of, or None if it is no part of a scan."""
         folder = dirname(file.location)
         if folder not in self._folders:
-            self._folders[folder] = _slides_in(folder, splitext(file.location)[1].lower())
+            self._folders[folder] = _slides_in(folder)
         return self._folders[folder].get(file.location)
 
+    def is_in_a_slide(self, file: File) -> bool:
+        """Among the folders that have been read."""
+        return file.location in self._folders.get(dirname(file.location), {})
 
-def _slides_in(folder: str, suffix: str) -> dict[str, Source]:
-    files = [f for f in storage.list_files(folder, recursive=False) if f.location.lower().endswith(suffix)]
+
+def _slides_in(folder: str) -> dict[str, Source]:
+    files = sorted(dicom_among(storage.list_files(folder, recursive=False)))
     with ThreadPoolExecutor(16 if storage.is_remote(folder) else 1) as pool:
         headers = dict(zip(files, pool.map(_read_header, files), strict=True))
     series: dict[str, list[File]] = defaultdict(list)
@@ -43,12 +48,13 @@ def _slides_in(folder: str, suffix: str) -> dict[str, Source]:
 
     slides = {}
     for uid, members in scans.items():
-        if len(members) == 1:
-            slide_id = basename(splitext(members[0].location)[0])
-        else:
-            slide_id = basename(folder) if len(scans) == 1 else uid
+        ids = [uid, basename(folder)]
+        if len(scans) == 1 and basename(folder).lower() not in ("dicom", "dcm"):
+            ids.reverse()
+        if len(members) == 1 and suffix(members[0]) in (".dcm", ".dicom"):
+            ids.insert(0, stem(members[0]))
         # Only the scan's own levels are kept, so a label image is never read or staged.
-        source = Source(slide_id, tuple(file for file in members if headers[file].is_scan))
+        source = Source(ids[0], tuple(file for file in members if headers[file].is_scan), other_id=ids[1])
         slides.update({file.location: source for file in members})
     return slides
 
@@ -62,4 +68,4 @@ def _read_header(file: File) -> _Header:
         is_scan = data.SOPClassUID == _WHOLE_SLIDE_IMAGE and "VOLUME" in data.ImageType
         return _Header(str(data.SeriesInstanceUID), is_scan)
     except Exception:  # damaged: a slide of its own, so that it fails in sight
-        return _Header(file.location, True)
+        return _Header(basename(file.location), True)

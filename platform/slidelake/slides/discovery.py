@@ -7,73 +7,88 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from posixpath import basename, dirname, splitext
+from pathlib import Path
+from posixpath import dirname, splitext
+from typing import NamedTuple
 
 from slidelake import storage
 from slidelake.errors import RefusedError
 from slidelake.slides.dicom_series import DicomIndex
+from slidelake.slides.file_kinds import MANIFESTS, dicom_among, slides_among, stem, suffix, without_sidecars
 from slidelake.slides.manifest import ManifestRow, read_manifest
 from slidelake.slides.source import Source
 from slidelake.storage import File
 
-_DICOM = {".dcm", ".dicom"}
-_SLIDES = _DICOM | {
-    *(".svs", ".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".ndpi", ".vms", ".vmu"),
-    *(".mrxs", ".scn", ".bif", ".svslide", ".czi", ".avs"),
-    # No reader opens these. They are listed so that they fail in sight rather than go missing.
-    *(".isyntax", ".vsi", ".kfb", ".sdpc"),
-}
-_IMAGES = {".png", ".jpg", ".jpeg"}
-_MANIFESTS = {".csv", ".tsv"}
-_SIDECARS = {".xml", ".json", ".geojson", ".ndpa", ".ini", ".txt", ".md", ".md5", ".log", ".pdf", ".db", ".opt"}
+Input = str | os.PathLike[str]
+
 _MAX_ID_LENGTH = 255
 
 
-def find_slides(inputs: Iterable[str | os.PathLike[str]]) -> list[Source]:
-    """Every slide that `inputs` name, once each, in their order."""
-    locations = [storage.locate(given) for given in inputs]
+class Found(NamedTuple):
+    slides: list[Source]
+    passed_over: list[File]
+    """Files among the inputs that are no part of any slide."""
+
+
+def find_slides(inputs: Iterable[Input] | Input, *, with_images: bool = False) -> Found:
+    """Every slide that `inputs` name, once each. `with_images` takes a folder's PNG and JPEG files too."""
+    inputs = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     dicom = DicomIndex()
+    try:
+        files = [storage.find_file(storage.locate(given)) for given in inputs]
+        manifests = [file for file in files if file and suffix(file) in MANIFESTS]
+        named = [file for file in files if file and suffix(file) not in MANIFESTS]
+        listed = [file for given, found in zip(inputs, files, strict=True) if not found for file in _list(given)]
+        rows = [row for manifest in manifests for row in read_manifest(manifest)]
+        with ThreadPoolExecutor(16 if any(storage.is_remote(row.path) for row in rows) else 1) as pool:
+            described = list(pool.map(lambda row: _from_manifest(row, dicom), rows))
+        # A shell's * brings sidecars along with the slides.
+        candidates = without_sidecars(named + slides_among(listed, with_images=with_images))
+        taken = {file.location for source in described for file in (*source.files, source.mask) if file}
+        sources = described + [source for source in _sources(candidates, dicom) if source.location not in taken]
+    except OSError as error:
+        raise RefusedError(f"Cannot look for slides: {storage.explain(error)}") from error
+
     slides: dict[str, Source] = {}
-    for location in locations:
-        try:
-            for source in _expand(location, dicom):
-                _check_id(source)
-                slides[source.slide_id] = _merge(slides.get(source.slide_id, source), source)
-        except OSError as error:
-            raise RefusedError(f"Cannot read {location}: {error}") from error
+    for source in sources:
+        _check_id(source)
+        _check_same(slides.setdefault(source.slide_id, source), source)
     if not slides:
         raise RefusedError(
-            f"No slides in {', '.join(locations[:3]) or 'an empty list'}. Give slide files, "
+            f"No slides in {', '.join(map(storage.locate, inputs[:3])) or 'an empty list'}. Give slide files, "
             "folders that hold them, or a .csv manifest with a `path` column."
         )
-    return list(slides.values())
+    taken |= {file.location for source in sources for file in source.files} | {file.location for file in manifests}
+    others = {file for file in named + listed if file.location not in taken and not dicom.is_in_a_slide(file)}
+    return Found(list(slides.values()), sorted(others))
 
 
-def _expand(location: str, dicom: DicomIndex) -> Iterator[Source]:
-    if file := storage.find_file(location):
-        if _suffix(file) in _MANIFESTS:
-            with ThreadPoolExecutor(16 if storage.is_remote(location) else 1) as pool:
-                yield from pool.map(lambda row: _from_manifest(row, dicom), read_manifest(file))
-        elif _suffix(file) not in _SIDECARS:  # a shell's * brings them along
-            yield from _sources([file], dicom)
-    elif storage.is_folder(location):
-        yield from _sources(_slides_among(storage.list_files(location)), dicom)
-    elif glob.has_magic(location):
-        files = _slides_among(_matches(location))
-        if not files:
-            raise RefusedError(f"No slide matches {location}.")
-        yield from _sources(files, dicom)
-    else:
+def _list(given: Input) -> list[File]:
+    """The files in a folder, or that match a glob."""
+    location = storage.locate(given)
+    if storage.is_folder(location):
+        return storage.list_files(location)
+    if not glob.has_magic(os.fspath(given)):
         raise RefusedError(f"There is no file or folder {location}.")
+    if files := _remote_matches(location) if storage.is_remote(location) else _local_matches(location):
+        return files
+    raise RefusedError(f"No slide matches {location}.")
 
 
-def _matches(pattern: str) -> list[File]:
-    if not storage.is_remote(pattern):
-        found = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 (the pattern is absolute)
-        fixed = len(_fixed_folder(pattern))
-        found = [match for match in found if not any(map(storage.is_hidden, match[fixed:].split("/")))]
-        files = (storage.find_file(match) for match in found)
-        return [*filter(None, files), *(file for match in found for file in storage.list_files(match))]
+def _local_matches(pattern: str) -> list[File]:
+    here = f"{Path.cwd()}/"  # its own name is no pattern
+    root = here if pattern.startswith(here) else "/"
+    rest = pattern.removeprefix(root)
+    fixed = len(_fixed_folder(rest))
+    matches = sorted(
+        root + match
+        for match in glob.glob(rest, root_dir=root, recursive=True)  # noqa: PTH207 (pathlib's differs by version)
+        if not any(map(storage.is_hidden, match[fixed:].split("/")))
+    )
+    return [*filter(None, map(storage.find_file, matches)), *(f for m in matches for f in storage.list_files(m))]
+
+
+def _remote_matches(pattern: str) -> list[File]:
     return [
         file
         for file in storage.list_files(_fixed_folder(pattern))
@@ -86,56 +101,48 @@ def _fixed_folder(pattern: str) -> str:
     return dirname(re.split(r"[*?[]", pattern)[0])
 
 
-def _slides_among(files: list[File]) -> list[File]:
-    """Plain images count only where there is no slide: beside slides they are thumbnails and labels."""
-    data_folders = {splitext(file.location)[0] for file in files if _suffix(file) == ".mrxs"}
-    files = [file for file in files if dirname(file.location) not in data_folders]
-    return [f for f in files if _suffix(f) in _SLIDES] or [f for f in files if _suffix(f) in _IMAGES]
-
-
 def _sources(files: list[File], dicom: DicomIndex) -> Iterator[Source]:
+    in_series = dicom_among(files)
     for file in files:
-        folder, stem = dirname(file.location), splitext(file.location)[0]
+        folder, base = dirname(file.location), splitext(file.location)[0]
         companions: list[File] = []
-        if _suffix(file) in _DICOM:
+        if file in in_series:
             if source := dicom.slide_of(file):
                 yield source
             continue
-        if _suffix(file) == ".mrxs":
-            companions = storage.list_files(stem, recursive=False)
-        elif _suffix(file) in (".vms", ".vmu"):
+        if suffix(file) == ".mrxs":
+            companions = storage.list_files(base, recursive=False)
+        elif suffix(file) in (".vms", ".vmu"):
             beside = storage.list_files(folder, recursive=False)
-            companions = [other for other in beside if other != file and other.location.startswith(stem)]
-        yield Source(re.sub(r"(?i)\.ome$", "", basename(stem)), (file, *companions))
+            companions = [other for other in beside if other != file and other.location.startswith(base)]
+        yield Source(stem(file), (file, *companions))
 
 
 def _from_manifest(row: ManifestRow, dicom: DicomIndex) -> Source:
-    if file := storage.find_file(row.path):
-        found = set(_sources([file], dicom))
-    else:  # a DICOM series may be named by its folder
-        found = set(_sources(_slides_among(storage.list_files(row.path)), dicom))
+    file = storage.find_file(row.path)
+    # A DICOM series may be named by its folder.
+    found = set(_sources([file] if file else slides_among(storage.list_files(row.path), with_images=False), dicom))
     if len(found) != 1:
         problem = f"holds {len(found)} slides; give each its own row" if found else "is not a slide, or is missing"
         raise RefusedError(f"{row.place}: {row.path} {problem}.")
     mask = storage.find_file(row.mask) if row.mask else None
     if row.mask and not mask:
         raise RefusedError(f"{row.place}: there is no mask file {row.mask}.")
-    source = found.pop()
-    return replace(source, slide_id=row.slide_id or source.slide_id, in_manifest=True, mpp=row.mpp, mask=mask)
+    source = replace(found.pop(), columns=row.columns, mpp=row.mpp, mask=mask)
+    return replace(source, slide_id=row.slide_id, other_id=None) if row.slide_id else source
 
 
-def _merge(first: Source, second: Source) -> Source:
-    """One slide named twice is one slide, as its manifest describes it. Two slides cannot share an id."""
-    if first == second:
-        return first
+def _check_same(first: Source, second: Source) -> None:
+    """One slide may be named twice, but two slides cannot share an id."""
+    if first is second:
+        return
     if os.path.realpath(first.location) != os.path.realpath(second.location):
         raise RefusedError(
             f"Two slides have the id {first.slide_id!r}: {first.location} and {second.location}. "
             "Rename one, or list them in a manifest with a `slide_id` column."
         )
-    if first.in_manifest and second.in_manifest and (first.mpp, first.mask) != (second.mpp, second.mask):
+    if second.columns and (first.mpp, first.mask) != (second.mpp, second.mask):
         raise RefusedError(f"{first.location} is listed twice, with another `mpp` or `mask`. Keep one row.")
-    return first if first.in_manifest or not second.in_manifest else second
 
 
 def _check_id(source: Source) -> None:
@@ -145,7 +152,3 @@ def _check_id(source: Source) -> None:
             f"The name or id of {source.location!a} is not 1 to {_MAX_ID_LENGTH} characters of printable "
             "UTF-8 text. Rename it."
         )
-
-
-def _suffix(file: File) -> str:
-    return splitext(file.location)[1].lower()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from slidelake import storage
 from slidelake.encoders.runtime import Embeddings, Precision, Runtime, cosines
 from slidelake.pixels import Pixels
 from slidelake.slides.plan import SlidePlan, evenly_spread
@@ -41,8 +42,9 @@ def read_sample(plan: SlidePlan, count: int) -> Sample:
         reads = {route.decoding: read_tiles(reader, route, plan.tiling, corners) for route in plan.routes}
         vendor = reader.resolution.vendor
     plain = reads["exact"]
-    # OpenSlide is the reference wherever it applies. It does not know OME's colour conventions.
-    if reader.name != "openslide" and vendor != "ome":
+    # OpenSlide is the reference wherever it applies. It does not know OME's colour conventions,
+    # and a remote slide is not downloaded whole for the sake of a few tiles.
+    if reader.name != "openslide" and vendor != "ome" and not storage.is_remote(plan.source.location):
         try:
             with open_slide(plan.source, "openslide") as reference:
                 reread = read_tiles(reference, Route("openslide", "exact"), plan.tiling, corners)

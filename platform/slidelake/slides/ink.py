@@ -50,9 +50,10 @@ def find_ink(densities: Densities, stained: Mask) -> Mask:
     least, most = np.minimum(np.minimum(red, green), blue), np.maximum(np.maximum(red, green), blue)
     ordinary = stained & (least < 1.2)
     usual = float(np.median(least[ordinary])) if ordinary.any() else 0
+    brown = (blue > 0.97 * green) & (blue > red + 0.2) & (least < 2.2) & ~smooth  # strong DAB, and melanin
     black_pen = mark(
-        core=(least > np.clip(4 * usual, 1.2, 1.6)) & (least > 0.65 * most) & (blue < red + 0.6),
-        rim=(least > max(0.6, 2 * usual)) & (least > 0.5 * most),
+        core=~brown & (least > np.clip(4 * usual, 1.2, 1.6)) & (least > 0.65 * most) & (blue < red + 0.6),
+        rim=~brown & (least > max(0.6, 2 * usual)) & (least > 0.5 * most),
         reach_um=3000,
     )
     return grow(green_pen | blue_pen | red_pen | black_pen, 3)

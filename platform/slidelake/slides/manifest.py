@@ -11,6 +11,10 @@ from slidelake.errors import RefusedError
 from slidelake.storage import File
 
 _COLUMNS = ("path", "slide_id", "mpp", "mask")
+# A column that is ignored for its spelling would silently change the result.
+_SPELLINGS = {"slideid": "slide_id"}
+_SPELLINGS |= dict.fromkeys(("masks", "maskpath", "maskfile", "tissuemask"), "mask")
+_SPELLINGS |= dict.fromkeys(("slidempp", "micronsperpixel"), "mpp")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _MAX_BYTES = 256 << 20
 _HEADER_SEARCH_LINES = 50
@@ -23,6 +27,7 @@ class ManifestRow:
     slide_id: str | None
     mpp: float | None
     mask: str | None
+    columns: frozenset[str]
 
 
 def read_manifest(file: File) -> list[ManifestRow]:
@@ -59,7 +64,7 @@ def _find_header(location: str, lines: list[str]) -> tuple[int, str, list[str]]:
 
 def _column_name(cell: str) -> str:
     name = re.sub(r"[\W_]+", "", cell.lower())
-    return "slide_id" if name == "slideid" else name
+    return _SPELLINGS.get(name, name)
 
 
 def _parse_row(location: str, line: int, header: list[str], cells: list[str]) -> ManifestRow:
@@ -76,6 +81,7 @@ def _parse_row(location: str, line: int, header: list[str], cells: list[str]) ->
         slide_id=values.get("slide_id") or None,
         mpp=_parse_mpp(place, values.get("mpp", "")),
         mask=None if mask.lower() in _MISSING else _beside(location, mask),
+        columns=frozenset(header).intersection(_COLUMNS),
     )
 
 

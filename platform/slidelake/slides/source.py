@@ -19,7 +19,10 @@ class Source:
 
     slide_id: str
     files: tuple[File, ...]
-    in_manifest: bool = False
+    other_id: str | None = None
+    """What a DICOM series was called, if it was extracted while its folder held more or fewer."""
+    columns: frozenset[str] = frozenset()
+    """Those of its manifest. An empty cell says "none", and a missing column says nothing."""
     mpp: float | None = None
     mask: File | None = None
 

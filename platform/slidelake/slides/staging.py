@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
 from posixpath import dirname
 
@@ -37,7 +38,7 @@ def local_files(source: Source) -> list[str]:
                 with storage.open_file(file.location) as remote, (draft / name).open("wb") as local:
                     shutil.copyfileobj(remote, local, 16 << 20)
             draft.rename(folder)
-        folder.touch()
+        os.utime(folder, ns=(time.time_ns(),) * 2)  # the disk's own clock ticks too coarsely to order uses
     return [str(folder / name) for name in names]
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from slidelake.pixels import Pixels
-from slidelake.slides.readers.base import Reader, Region
+from slidelake.slides.readers.base import Level, Reader, Region
 
 Mask = NDArray[np.bool_]
 
@@ -52,7 +52,9 @@ def read_thumbnail(reader: Reader, slide_mpp: float) -> Thumbnail:
             pixels[y : y + rows, x : x + columns] = np.asarray(Image.fromarray(piece).reduce(factor))
         # Otherwise halve until the damage is cornered, to about the size of one stored tile.
         elif max(columns, rows) <= max(8, 128 // level.shrink // factor):
-            unreadable[y : y + rows, x : x + columns] = True
+            spare = _from_finer_levels(reader, level, region, (columns, rows))
+            pixels[y : y + rows, x : x + columns] = 255 if spare is None else spare
+            unreadable[y : y + rows, x : x + columns] = spare is None
         elif columns >= rows:
             fill(x, y, columns // 2, rows)
             fill(x + columns // 2, y, columns - columns // 2, rows)
@@ -67,3 +69,18 @@ def read_thumbnail(reader: Reader, slide_mpp: float) -> Thumbnail:
             fill(x, y, across, down)
     downsample = level.downsample * factor
     return Thumbnail(pixels, unreadable, downsample, downsample * slide_mpp)
+
+
+def _from_finer_levels(reader: Reader, damaged: Level, region: Region, size: tuple[int, int]) -> Pixels | None:
+    """A damaged region of a low level, as a sound level shows it. The tiles do not depend on the low one."""
+    finer = {
+        level.downsample / level.shrink: index  # each stored level once, at its smallest decoding
+        for index, level in enumerate(reader.levels)
+        if level.downsample / level.shrink < damaged.downsample / damaged.shrink
+    }
+    for _, index in sorted(finer.items(), reverse=True):
+        scale = damaged.downsample / reader.levels[index].downsample
+        piece = reader.read(index, Region(*(ceil(scale * value) for value in region)))
+        if piece is not None:
+            return np.asarray(Image.fromarray(piece).resize(size, Image.Resampling.BOX))
+    return None

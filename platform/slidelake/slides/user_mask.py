@@ -26,7 +26,9 @@ def read_mask(file: File, reader: Reader, thumbnail: Thumbnail) -> Mask:
         if file.location.lower().endswith("json"):
             return _from_geojson(json.loads(data), reader, thumbnail)
         return _from_image(Image.open(io.BytesIO(data)), reader, thumbnail)
-    except (ValueError, OSError, LookupError, TypeError, RecursionError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise SlideError(f"The mask {file.location} has too many pixels. Save it at about 8 µm/px.") from error
+    except (ValueError, OSError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise SlideError(
             f"The mask {file.location} cannot be used: {error}. Give QuPath's GeoJSON for this slide, "
             "or an image of the whole slide that is black outside the tissue."
@@ -38,7 +40,9 @@ def _from_image(image: Image.Image, reader: Reader, thumbnail: Thumbnail) -> Mas
     scale = max(image.size) / max(base.width, base.height)
     if max(abs(base.width * scale - image.width), abs(base.height * scale - image.height)) > 2 + max(image.size) / 200:
         raise ValueError(f"it is {image.width} x {image.height}, and the slide {base.width} x {base.height}")
-    if image.mode == "P" or len(image.getbands()) == 1:
+    # A palette image with black in it means its colours. One without, as QuPath exports, means its indices.
+    means_colours = image.mode == "P" and image.convert("L").histogram()[0]
+    if len(image.getbands()) == 1 and not means_colours:
         values = np.asarray(image)  # labels: all but 0 are tissue
     else:
         rgba = np.asarray(image.convert("RGBA"))
@@ -55,8 +59,8 @@ def _from_image(image: Image.Image, reader: Reader, thumbnail: Thumbnail) -> Mas
 
 def _from_geojson(document: Any, reader: Reader, thumbnail: Thumbnail) -> Mask:
     mask = np.zeros_like(thumbnail.unreadable)
-    polygons = list(_polygons(document))
-    for polygon in polygons:
+    polygons = sorted(_polygons(document, wanted=True), key=lambda entry: not entry[1])
+    for polygon, wanted in polygons:
         # QuPath measures from the scanned area's corner, and Pillow from a pixel's centre.
         rings = [(np.array(ring, float)[:, :2] + reader.origin) / thumbnail.downsample for ring in polygon]
         limit = mask.shape[::-1]
@@ -66,20 +70,23 @@ def _from_geojson(document: Any, reader: Reader, thumbnail: Thumbnail) -> Mask:
         canvas = Image.new("1", (int(right - left), int(bottom - top)))
         for number, ring in enumerate(rings):
             ImageDraw.Draw(canvas).polygon((ring - (left, top)).ravel().tolist(), fill=number == 0)
-        mask[top:bottom, left:right] |= np.asarray(canvas).reshape(bottom - top, right - left)
+        mask[top:bottom, left:right][np.asarray(canvas).reshape(bottom - top, right - left)] = wanted
     if not mask.any():
-        raise ValueError("its regions lie outside the slide" if polygons else "it has no polygon")
+        raise ValueError("its regions lie outside the slide, or are all ignored" if polygons else "it has no polygon")
     return mask
 
 
-def _polygons(node: Any) -> Iterator[Any]:
+def _polygons(node: Any, wanted: bool) -> Iterator[tuple[Any, bool]]:
+    """Each polygon, and whether it is wanted: those of QuPath's class `Ignore*` are cut out of the others."""
     if isinstance(node, list):
         for item in node:
-            yield from _polygons(item)
+            yield from _polygons(item, wanted)
     elif isinstance(node, dict):
         if node.get("type") == "Polygon":
-            yield node["coordinates"]
+            yield node["coordinates"], wanted
         elif node.get("type") == "MultiPolygon":
-            yield from node["coordinates"]
+            yield from ((polygon, wanted) for polygon in node["coordinates"])
         else:
-            yield from _polygons([node.get(key) for key in ("features", "geometry", "geometries")])
+            ignored = "Ignore*" in str((node.get("properties") or {}).get("classification"))
+            parts = [node.get(key) for key in ("features", "geometry", "geometries")]
+            yield from _polygons(parts, wanted and not ignored)

@@ -19,14 +19,11 @@ if TYPE_CHECKING:
 _PACKAGES = ("slidelake", "ray", "torch", "timm", "openvino", "deltalake", "duckdb", "pyarrow", "tifffile")
 _REINSTALL = "Reinstall: `pip install -c constraints.txt .` in the checkout."
 _LEAST_FREE_BYTES = 1e9
-_SHOWN_SLIDES = 10
 
 
 @dataclass(frozen=True)
 class DoctorOptions(LakeOptions):
-    slides: Annotated[
-        Sequence[str | Path] | str | Path, Help("slides to show the reader and resolution of", "SLIDE")
-    ] = ()
+    slides: Annotated[Sequence[str | Path] | str | Path, Help("slides to try planning, at 0.5 µm/px", "SLIDE")] = ()
 
 
 @dataclass(frozen=True)
@@ -62,8 +59,8 @@ def doctor(options: DoctorOptions) -> Diagnosis:
     if options.slides:
         from slidelake.slides.discovery import find_slides
 
-        sources = find_slides([options.slides] if isinstance(options.slides, str | Path) else options.slides)
-        checks += [_run(source.slide_id, partial(_slide, source)) for source in sources[:_SHOWN_SLIDES]]
+        sources = find_slides(options.slides).slides
+        checks += [_run(source.slide_id, partial(_slide, source)) for source in sources]
     return Diagnosis(checks)
 
 
@@ -170,10 +167,12 @@ def _ray() -> str:
 
 
 def _slide(source: "Source") -> str:
-    from slidelake.slides.readers.opening import open_slide
-    from slidelake.slides.resolution import choose_mpp
+    from slidelake.cluster.workers import attempt
+    from slidelake.slides.plan import plan_slide
+    from slidelake.slides.settings import TileSettings
 
-    with open_slide(source) as reader:
-        mpp, _ = choose_mpp(reader.resolution, source.mpp, None)
-        base = reader.levels[0]
-        return f"reader {reader.name} ({reader.codec}), {base.width:,} x {base.height:,} px at {mpp:.4g} µm/px"
+    plan = attempt(plan_slide, source, TileSettings(mpp=0.5, tile=256))
+    if isinstance(plan, SlidelakeError):
+        raise plan
+    (width, height), tiles = plan.size, count(len(plan.corners), "tile")
+    return f"reader {plan.routes[0].reader}, {width:,} x {height:,} px at {plan.mpp:.4g} µm/px, {tiles}"

@@ -2,9 +2,10 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from slidelake.lake.resume import Backlog
     from slidelake.reports.progress import Progress
     from slidelake.slides.settings import TileSettings
+
+_MUCH_INK = 0.25  # of the tissue's area
 
 
 @dataclass(frozen=True)
@@ -71,12 +74,14 @@ def extract(options: ExtractOptions) -> Summary | Estimate:
     from slidelake.lake.lake import Lake
     from slidelake.lake.resume import find_backlog
     from slidelake.slides.discovery import find_slides
+    from slidelake.slides.file_kinds import suffix
     from slidelake.slides.settings import TileSettings
 
     lake = Lake(options.lake)
     name = options.name or re.sub("[^A-Za-z0-9]", "_", options.encoder.lower())
     existing = FeatureSet.find(lake, name)
-    sources = find_slides([options.slides] if isinstance(options.slides, str | Path) else options.slides)
+    sources, others = find_slides(options.slides, with_images=options.slide_mpp is not None)
+    passed_over = dict(Counter(suffix(file) or "no extension" for file in others).most_common())
     _check_installed(options.reader)
     spec = find_encoder(options.encoder)
     encoder = Encoder.resolve(spec)
@@ -92,17 +97,16 @@ def extract(options: ExtractOptions) -> Summary | Estimate:
     recipe = _recipe(encoder, settings, options.exact)
     if existing:
         existing.check_recipe(recipe)
-    backlog = find_backlog(name, sources, existing.records() if existing else {}, options.slide_mpp)
+    records, lost = (existing.records(), existing.lost_files()) if existing else ({}, set())
+    backlog = find_backlog(name, sources, records, options.slide_mpp, lost)
     skipped = len(backlog.finished)
     if existing and not options.dry_run:
         existing.update_ledger(backlog.moved)
     if not backlog.pending:
+        if options.dry_run:
+            return Estimate(name, 0, skipped, passed_over=passed_over)
         seconds = {"total": time.perf_counter() - started}
-        return (
-            Estimate(name, 0, skipped)
-            if options.dry_run
-            else Summary(name, lake.location, skipped=skipped, seconds=seconds)
-        )
+        return Summary(name, lake.location, skipped=skipped, seconds=seconds, passed_over=passed_over)
 
     from slidelake.reports.progress import Progress
 
@@ -113,7 +117,7 @@ def extract(options: ExtractOptions) -> Summary | Estimate:
         if options.dry_run:
             from slidelake.cluster.estimation import estimate
 
-            return estimate(job, name, backlog.pending, skipped)
+            return replace(estimate(job, name, backlog.pending, skipped), passed_over=passed_over)
         totals = _run(job, existing or FeatureSet.open_or_create(lake, name, recipe), backlog)
     return Summary(
         name,
@@ -122,6 +126,7 @@ def extract(options: ExtractOptions) -> Summary | Estimate:
         tiles_per_second=progress.tiles_per_second,
         runtime=progress.runtime,
         seconds={"total": time.perf_counter() - started, **progress.seconds},
+        passed_over=passed_over,
         **totals,
     )
 
@@ -181,5 +186,6 @@ def _run(job: "Extraction", features: "FeatureSet", backlog: "Backlog") -> dict[
         **job.progress.statuses,
         "tiles": sum(record.n_tiles for record in saved),
         "unreadable_tiles": sum(record.n_unreadable for record in saved if record.status == "done"),
+        "inky": sum((record.ink_mm2 or 0) > _MUCH_INK * (record.tissue_mm2 or 0) for record in saved),
         "failures": {record.slide_id: record.error for record in saved if record.error},
     }

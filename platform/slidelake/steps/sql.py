@@ -1,7 +1,9 @@
 """`sql`: queries over the lake."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated
+
+from annotated_types import Ge
 
 from slidelake.steps.verb import Help, LakeOptions, verb
 
@@ -12,6 +14,10 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class SqlOptions(LakeOptions):
     query: Annotated[str, Help("a DuckDB query, in which each table is KIND.NAME, such as tiles.dinov2_small")]
+    _: KW_ONLY
+    limit: Annotated[
+        int | None, Ge(0), Help("the most rows to return (default: all, or 1,000 if printed as text)", "N")
+    ] = None
 
 
 @verb(SqlOptions)
@@ -20,4 +26,4 @@ def sql(options: SqlOptions) -> "pyarrow.Table":
     from slidelake.lake.lake import Lake
     from slidelake.lake.query import run_query
 
-    return run_query(Lake(options.lake).require(), options.query)
+    return run_query(Lake(options.lake).require(), options.query, options.limit)

@@ -6,7 +6,7 @@ their validation and help. Importing a verb must stay cheap, so each imports its
 
 import inspect
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -92,6 +92,6 @@ def verb(options: Callable[Arguments, Options]) -> Callable[[Callable[[Options],
 def _plain(value: object) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, list | tuple | set | Iterator):
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
         return [_plain(item) for item in value]
     return value

@@ -11,6 +11,7 @@ from slidelake.cluster.workers import attempt
 from slidelake.errors import SlideError
 from slidelake.slides.plan import SlidePlan
 from slidelake.slides.readers.base import Region
+from slidelake.slides.synthetic import paint_tissue, write_svs
 from tests.files import damage, opened, plan, set_tags, small_slide, tissue, write_tiff
 
 TILES = [Region(x, y, 256, 256) for y in range(0, 768, 256) for x in range(0, 1024, 256)]
@@ -111,3 +112,36 @@ def test_a_scrambled_header_gives_a_plan_or_a_slide_error(tmp_path, changes):
     path.write_bytes(data)
     result = attempt(plan, path)
     assert isinstance(result, SlidePlan) or "MemoryError" not in str(result)
+
+
+def test_a_jpeg_2000_tile_that_lost_its_end_is_unreadable(tmp_path):
+    path = write_tiff(tmp_path / "slide.tif", tissue(), tile=(256, 256), compression="jpeg2000")
+    with opened(damage(path, [5], "tail")) as slide:
+        assert [number for number, pixels in slide.read_many(0, TILES) if pixels is None] == [5]
+
+
+def test_damage_in_a_low_level_changes_no_tile(tmp_path):
+    path = write_svs(tmp_path / "slide.svs", paint_tissue(3000, 2400, mpp=0.5, seed=0), mpp=0.5)
+    sound = plan(path)
+    path.write_bytes(path.read_bytes()[:-40_000])
+    with opened(path) as slide:
+        assert slide.read(len(slide.levels) - 1, Region(0, 0, 94, 75)) is None
+    assert plan(path).tissue_mm2 == pytest.approx(sound.tissue_mm2, rel=0.02)
+    assert len({*map(tuple, plan(path).corners)} ^ {*map(tuple, sound.corners)}) <= 2
+
+
+@pytest.mark.parametrize(("second", "refused"), [("scene 2", True), ("macro image", False)])
+@pytest.mark.parametrize("size", [(1024, 768), (700, 768), (800, 600)], ids=str)
+def test_a_second_scene_is_not_silently_dropped(tmp_path, second, refused, size):
+    with tifffile.TiffWriter(tmp_path / "slide.ome.tif", ome=True) as tiff:
+        tiff.write(tissue(), tile=(256, 256), metadata={"Name": "scene 1"})
+        tiff.write(tissue(*size), tile=(256, 256), metadata={"Name": second})
+    assert ("several scans" in str(attempt(plan, tmp_path / "slide.ome.tif"))) == refused
+
+
+def test_a_level_padded_to_whole_tiles_is_not_taken_at_its_word(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "slide.tif") as tiff:
+        for side in (1536, 768, 512):  # the last stands for 384
+            tiff.write(np.zeros((side, side, 3), np.uint8), tile=(256, 256), metadata=None)
+    with opened(tmp_path / "slide.tif") as slide:
+        assert [level.downsample for level in slide.levels] == [1, 2]

@@ -18,7 +18,7 @@ def open_slide(source: Source, name: ReaderName | None = None) -> Reader:
     if name:
         raise UnsupportedError(f"The file cannot be opened with --reader {reasons[0]}. Leave --reader out.")
     raise UnsupportedError(
-        f"No reader can open the file ({'; '.join(reasons)}). If it is whole, convert it to OME-TIFF."
+        f"No reader can open the file ({'; '.join(reasons)}). Copy it again or, if it is whole, convert it to OME-TIFF."
     )
 
 

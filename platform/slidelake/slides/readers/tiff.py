@@ -35,7 +35,7 @@ class TiffReader(Reader):
             self._file.close()
             if isinstance(error, SlideError | OSError | MemoryError):
                 raise
-            raise UnsupportedError(f"the header is damaged, or is not a TIFF's ({error})") from error
+            raise UnsupportedError("the header is damaged, or the file is cut short") from error
         self.codec = f"{self._page.compression.name} {self._page.photometric.name}".lower()
 
         base = stored[0]

@@ -4,6 +4,7 @@ import re
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, SAMPLEFORMAT, TIFF, TiffFile
 
 from slidelake.errors import SlideError
@@ -39,13 +40,17 @@ def scan_levels(tiff: TiffFile) -> list[list[Page]]:
     else:
         reduced = [[page] for page in others if len(planes) == 1]
         strangers = [page for page in others if not _is_level_of(base, page)]
-    if any(min(page.imagewidth, page.imagelength) > _SECOND_SCAN_PX for page in strangers):
+    large = [page for page in strangers if max(page.imagewidth, page.imagelength) > _SECOND_SCAN_PX]
+    if any(not _is_picture(page) and not _is_padded(base, page) for page in large) or _ome_scenes(tiff, base) > 1:
         raise SlideError("The file holds several scans. Export each to a file of its own.")
-    levels = [level for level in reduced if _is_level_of(base, level[0])]
+    levels = [level for level in reduced if _is_level_of(base, level[0]) and not _is_padded(base, level[0])]
     return [planes, *sorted(levels, key=lambda level: -level[0].imagewidth)]
 
 
 def _check_readable(page: Page, channels: int) -> None:
+    is_deep_colour = page.photometric == PHOTOMETRIC.RGB and page.bitspersample != 8
+    if is_deep_colour or page.photometric in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED):
+        raise SlideError("Its colours are a palette, CMYK or not of 8 bits. Save it as 8-bit RGB.")
     if page.samplesperpixel == 1 and channels != 3:
         raise not_brightfield(f"it has {channels} grey channel{'s' * (channels > 1)} rather than RGB")
     if page.bitspersample != 8 or page.sampleformat != SAMPLEFORMAT.UINT or channels not in (3, 4):
@@ -61,11 +66,48 @@ def _check_readable(page: Page, channels: int) -> None:
 
 
 def _is_level_of(base: Page, page: Page) -> bool:
-    scale = max(page.imagewidth, page.imagelength) / max(base.imagewidth, base.imagelength)
-    same_shape = max(abs(base.imagewidth * scale - page.imagewidth), abs(base.imagelength * scale - page.imagelength))
     same_pixels = (page.samplesperpixel, page.bitspersample) == (base.samplesperpixel, base.bitspersample)
-    is_picture = re.search(r"(?im)^(label|macro)\b|<ImageType>(Label|Overview)", page.description)
-    return bool(scale < 1 and same_shape <= 2 and same_pixels and not is_picture)
+    return _is_reduction(base, page.imagewidth, page.imagelength) and same_pixels and not _is_picture(page)
+
+
+def _is_reduction(base: Page, width: int, height: int) -> bool:
+    scale = max(width, height) / max(base.imagewidth, base.imagelength)
+    return bool(scale < 1 and max(abs(base.imagewidth * scale - width), abs(base.imagelength * scale - height)) <= 2)
+
+
+def _is_picture(page: Page) -> bool:
+    return bool(re.search(r"(?im)^(label|macro)\b|<ImageType>(Label|Overview)", page.description))
+
+
+def _is_padded(base: Page, page: Page) -> bool:
+    """Whether a level was rounded up to whole tiles, so that its size misstates its scale."""
+    if not page.is_tiled:
+        return False
+    size, tile = np.array([page.imagewidth, page.imagelength]), np.array([page.tilewidth, page.tilelength])
+    halvings = np.array([base.imagewidth, base.imagelength]) / 2 ** np.arange(1, 12)[:, None]
+    is_exact = (np.abs(halvings - size) <= 1).all(axis=1).any()
+    return bool(not is_exact and (np.ceil(halvings / tile) * tile == size).all(axis=1).any())
+
+
+def _ome_scenes(tiff: TiffFile, base: Page) -> int:
+    """The images that OME lists, less reduced copies of the largest, and what is named or sized as a label."""
+    sizes = [
+        (int(pixels.get("SizeX", 0)), int(pixels.get("SizeY", 0)))
+        for name, pixels in _ome_images(tiff)
+        if not re.search("(?i)(label|macro|overview|thumbnail|preview)( image)?$", name)
+    ]
+    area = base.imagewidth * base.imagelength
+    others = [size for size in sizes if not (_is_reduction(base, *size) and 3.9 * size[0] * size[1] < area)]
+    return sum(max(size) > _SECOND_SCAN_PX or 4 * size[0] * size[1] > area for size in others)
+
+
+def _ome_images(tiff: TiffFile) -> list[tuple[str, dict[str, str]]]:
+    """Each image's name, and the attributes of its pixels."""
+    try:
+        images = ElementTree.fromstring(tiff.pages.first.description).findall("{*}Image") if tiff.is_ome else []
+    except ElementTree.ParseError:
+        return []
+    return [(image.get("Name", ""), pixels.attrib) for image in images for pixels in image.findall("{*}Pixels")]
 
 
 def stated_resolution(tiff: TiffFile, page: Page) -> StatedResolution:
@@ -78,7 +120,7 @@ def stated_resolution(tiff: TiffFile, page: Page) -> StatedResolution:
         x, y = (mpp, mpp) if mpp else _from_tags(page)
         return StatedResolution(x, y, number(fields.get("AppMag")), "aperio")
     if tiff.is_ome:
-        x, y = _from_ome(description, page)
+        x, y = _from_ome(tiff, page)
         return StatedResolution(x, y, vendor="ome") if x else StatedResolution(*_from_tags(page), vendor="ome")
     return StatedResolution(*_from_tags(page))
 
@@ -95,12 +137,8 @@ def _from_tags(page: Page) -> tuple[float | None, float | None]:
     return mpp("XResolution"), mpp("YResolution")
 
 
-def _from_ome(xml: str, page: Page) -> tuple[float | None, float | None]:
-    try:
-        images = ElementTree.fromstring(xml).findall(".//{*}Pixels")
-    except ElementTree.ParseError:
-        images = []
-    pixels = next((image.attrib for image in images if image.get("SizeX") == str(page.imagewidth)), {})
+def _from_ome(tiff: TiffFile, page: Page) -> tuple[float | None, float | None]:
+    pixels = next((pixels for _, pixels in _ome_images(tiff) if pixels.get("SizeX") == str(page.imagewidth)), {})
 
     def mpp(axis: str) -> float | None:
         size = number(pixels.get(f"PhysicalSize{axis}"))

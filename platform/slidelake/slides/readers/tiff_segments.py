@@ -18,6 +18,7 @@ Window = tuple[slice, slice]
 
 _MAX_SEGMENT_BYTES = 512 << 20
 _RAW_STRIP_ROWS = 64
+_J2K_START, _J2K_END = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  "), b"\xff\xd9"
 _ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
 
 
@@ -110,6 +111,9 @@ class Segments:
         return pixels
 
     def _decode_other(self, index: int, planes: list[bytes]) -> Pixels:
+        # OpenJPEG decodes a stream whose end is lost to a blurred tile, and says nothing.
+        if any(data.startswith(_J2K_START) and not data.rstrip(b"\0").endswith(_J2K_END) for data in planes):
+            raise ValueError("the stream has no end")
         if self._raw_rows:
             pixels = np.frombuffer(planes[0], np.uint8).reshape(-1, self.width, self._page.samplesperpixel)
         else:
