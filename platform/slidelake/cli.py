@@ -1,6 +1,7 @@
 """The command line, derived from the verbs in `steps`."""
 
 import argparse
+import io
 import json
 import math
 import os
@@ -24,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as clean as Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = vars(_parser().parse_args(words or ["--help"]))
         arguments.pop("json", None)

@@ -52,6 +52,10 @@ def render_contact_sheet(name: str, subtitle: str, cards: Sequence[Card]) -> str
     )
 
 
+def has_much_ink(tissue_mm2: float | None, ink_mm2: float | None) -> bool:
+    return (ink_mm2 or 0) > _MUCH_INK * (tissue_mm2 or 0)
+
+
 def _facts(card: Card) -> str:
     facts = [f"{card.n_tiles:,} tiles"] if card.status == "done" else []
     if card.tissue_mm2 is not None:
@@ -78,6 +82,6 @@ def _flags(cards: Sequence[Card]) -> dict[str, list[str]]:
     for card in done:
         if card.n_unreadable:
             flags[card.slide_id].append(f"{card.n_unreadable:,} damaged tiles left out")
-        if (card.ink_mm2 or 0) > _MUCH_INK * (card.tissue_mm2 or 0):
+        if has_much_ink(card.tissue_mm2, card.ink_mm2):
             flags[card.slide_id].append("Much ink")
     return flags

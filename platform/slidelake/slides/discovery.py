@@ -149,6 +149,6 @@ def _check_id(source: Source) -> None:
     text = source.slide_id + source.location
     if re.search("[\x00-\x1f\x7f\ud800-\udfff]", text) or not 0 < len(source.slide_id) <= _MAX_ID_LENGTH:
         raise RefusedError(
-            f"The name or id of {source.location!a} is not 1 to {_MAX_ID_LENGTH} characters of printable "
+            f"The file name or the id of {source.location!a} is not 1 to {_MAX_ID_LENGTH} characters of printable "
             "UTF-8 text. Rename it."
         )

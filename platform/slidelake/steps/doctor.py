@@ -107,7 +107,7 @@ def _devices() -> str:
         raise RefusedError(
             "There is an NVIDIA GPU that PyTorch cannot use. Install a PyTorch build that suits its driver."
         )
-    return f"{cores}, no GPU: encoders run on openvino in {cpu_precisions()[0]}"
+    return f"{cores}, no GPU: encoders run on openvino in {' or '.join(cpu_precisions())}"
 
 
 def _weights() -> str:

@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from slidelake.reports.progress import Progress
     from slidelake.slides.settings import TileSettings
 
-_MUCH_INK = 0.25  # of the tissue's area
-
 
 @dataclass(frozen=True)
 class ExtractOptions(LakeOptions):
@@ -172,6 +170,7 @@ def _start(
 def _run(job: "Extraction", features: "FeatureSet", backlog: "Backlog") -> dict[str, Any]:
     from slidelake.cluster.committer import Committer
     from slidelake.lake.records import SlideRecord
+    from slidelake.reports.contact_sheet import has_much_ink
 
     saved: list[SlideRecord] = []
 
@@ -186,6 +185,6 @@ def _run(job: "Extraction", features: "FeatureSet", backlog: "Backlog") -> dict[
         **job.progress.statuses,
         "tiles": sum(record.n_tiles for record in saved),
         "unreadable_tiles": sum(record.n_unreadable for record in saved if record.status == "done"),
-        "inky": sum((record.ink_mm2 or 0) > _MUCH_INK * (record.tissue_mm2 or 0) for record in saved),
+        "inky": sum(has_much_ink(record.tissue_mm2, record.ink_mm2) for record in saved),
         "failures": {record.slide_id: record.error for record in saved if record.error},
     }
