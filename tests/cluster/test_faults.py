@@ -23,6 +23,19 @@ FULL = pytest.mark.full
 SLIDES = {f"slide{n}": 64 for n in range(6)}
 
 
+def slowly(archive, lake):
+    """In float32 on two cores, so that on any machine there is time to strike between commits."""
+    return extracting(archive, lake, "--exact", "--device", "cpu")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def two_cores():
+    cores = psutil.Process().cpu_affinity()
+    psutil.Process().cpu_affinity(cores[:2])
+    yield
+    psutil.Process().cpu_affinity(cores)
+
+
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
     folder = tmp_path_factory.mktemp("archive")
@@ -35,7 +48,7 @@ def archive(tmp_path_factory):
 def undisturbed(archive, tmp_path_factory):
     """Its rows, and how long it took."""
     lake = tmp_path_factory.mktemp("undisturbed")
-    seconds = run(*extracting(archive, lake)).value["seconds"]["total"]
+    seconds = run(*slowly(archive, lake)).value["seconds"]["total"]
     return rows(lake, "tiles/s", "slide_id, y, x"), seconds
 
 
@@ -47,18 +60,18 @@ def check(archive, lake, undisturbed):
                 already = status("s", lake=lake).done
                 assert set(tile_counts(lake).items()) <= set(SLIDES.items())
                 assert already == len(tile_counts(lake))
-            run(*extracting(archive, lake))
+            run(*slowly(archive, lake))
         assert tile_counts(lake) == listed_counts(lake) == SLIDES
         ours, expected = rows(lake, "tiles/s", "slide_id, y, x"), undisturbed[0]
         assert [(r["slide_id"], r["x"], r["y"]) for r in ours] == [(r["slide_id"], r["x"], r["y"]) for r in expected]
-        np.testing.assert_allclose(*([row["embedding"] for row in table] for table in (ours, expected)), atol=0.02)
+        np.testing.assert_allclose(*([row["embedding"] for row in table] for table in (ours, expected)), atol=1e-4)
         assert [process for command in disturbed for process in command.survivors()] == []
 
     return check
 
 
 def at_first_commit(archive, lake):
-    command = Running(*extracting(archive, lake))
+    command = Running(*slowly(archive, lake))
     command.wait_for((lake / "tiles/s/_delta_log/00000000000000000001.json").exists)
     return command
 
@@ -76,7 +89,7 @@ def test_a_killed_driver_keeps_the_slides_that_had_finished(archive, lake, check
 @pytest.mark.parametrize("seed", range(6))
 def test_a_driver_killed_at_any_moment(archive, lake, check, undisturbed, seed):
     moment = time.monotonic() + (seed + random.Random(seed).random()) / 8 * undisturbed[1]
-    command = Running(*extracting(archive, lake))
+    command = Running(*slowly(archive, lake))
     command.wait_for(lambda: time.monotonic() > moment)
     command.family()
     command.process.kill()
@@ -108,7 +121,7 @@ def test_a_worker_killed_at_any_moment(archive, lake, check, undisturbed, seed):
 
     idle = ("IDLE", "Agent", "Actor")
     moment = time.monotonic() + (seed + random.Random(seed).random()) / 8 * undisturbed[1]
-    command = Running(*extracting(archive, lake))
+    command = Running(*slowly(archive, lake))
     with suppress(psutil.NoSuchProcess):
         random.Random(seed).choice(command.wait_for(lambda: time.monotonic() > moment and busy())).kill()
     assert command.finish().code == 0, command.stdout
@@ -125,7 +138,7 @@ def test_a_run_whose_ray_dies_stops_with_a_message(archive, lake, check):
 
 
 def test_two_commands_on_one_set_at_once(archive, lake, check):
-    commands = [Running(*extracting(archive, lake)) for _ in range(2)]
+    commands = [Running(*slowly(archive, lake)) for _ in range(2)]
     assert [command.finish().code for command in commands] == [0, 0]
     check(*commands, rerun=False)
 
@@ -135,7 +148,7 @@ def test_a_full_disk_stops_the_run_with_a_message(archive, lake, check):
     lake.mkdir()
     need(subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400k", "tmpfs", lake]).returncode == 0, "root, to mount")
     try:
-        command = run(*extracting(archive, lake), code=1)
+        command = run(*slowly(archive, lake), code=1)
         assert "No space left" in command.value["error"]
         subprocess.run(["mount", "-o", "remount,size=50m", lake], check=True)
         check(command)

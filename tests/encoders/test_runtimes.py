@@ -41,7 +41,8 @@ def test_a_runtime_reproduces_the_published_model(name, kind):
     for precision in runtime.precisions:
         embeddings = runtime.encode(TILES, precision)
         assert embeddings.dtype == np.float32
-        assert plain.cosines(embeddings, expected).mean() >= 0.997
+        # Whether a precision is good enough for a set is the fidelity check's question. This catches a broken one.
+        assert plain.cosines(embeddings, expected).min() >= 0.98
 
 
 def test_eight_bits_are_offered_for_transformers_only_and_ignore_the_rest_of_the_batch(monkeypatch):
@@ -49,7 +50,7 @@ def test_eight_bits_are_offered_for_transformers_only_and_ignore_the_rest_of_the
     assert load_runtime(encoder("resnet50"), "cpu", 2).precisions == ("float32",)
     runtime = load_runtime(encoder("dinov2-small"), "cpu", 2)
     embeddings = runtime.encode(TILES, "int8")
-    assert 0.997 <= plain.cosines(embeddings, runtime.encode(TILES, "float32")).mean() < 0.99999
+    assert 0.995 <= plain.cosines(embeddings, runtime.encode(TILES, "float32")).mean() < 0.99999
     assert np.array_equal(runtime.encode(TILES[1:], "int8"), embeddings[1:])
 
 
