@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,7 @@ class Running:
         self._files = [tempfile.TemporaryFile("w+") for _ in range(2)]  # noqa: SIM115
         self.process = subprocess.Popen(
             [*map(str, (*before, *COMMAND, *arguments)), "--json"],
-            env=os.environ | {name: str(value) for name, value in environment.items()},
+            env=os.environ | {"PYTHONFAULTHANDLER": "1"} | {name: str(value) for name, value in environment.items()},
             stdout=self._files[0],
             stderr=self._files[1],
             start_new_session=True,
@@ -46,8 +47,11 @@ class Running:
             self.family()
             try:
                 time.sleep(0.2)
-            except BaseException:  # the test timed out
-                self.process.kill()
+            except BaseException:  # the test timed out: show where the command stood
+                print("Its processes:", *map(title, self.family()), sep="\n")
+                self.process.send_signal(signal.SIGABRT)
+                self.process.wait()
+                print(self.finish().stderr)
                 raise
         self.code = self.process.returncode
         for file in self._files:
