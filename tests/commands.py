@@ -43,16 +43,16 @@ class Running:
         return value
 
     def finish(self):
-        while self.process.poll() is None:
-            self.family()
-            try:
+        try:
+            while self.process.poll() is None:
+                self.family()
                 time.sleep(0.2)
-            except BaseException:  # the test timed out: show where the command stood
-                print("Its processes:", *map(title, self.family()), sep="\n")
-                self.process.send_signal(signal.SIGABRT)
-                self.process.wait()
-                print(self.finish().stderr)
-                raise
+        except BaseException:  # the test timed out: show where the command stood
+            print("Its processes:", *map(title, self.family()), sep="\n")
+            self.process.send_signal(signal.SIGABRT)
+            self.process.wait()
+            print(self.finish().stderr)
+            raise
         self.code = self.process.returncode
         for file in self._files:
             file.seek(0)

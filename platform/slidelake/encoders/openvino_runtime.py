@@ -38,7 +38,7 @@ class OpenVinoRuntime(Runtime):
         self._threads = threads
         self._streams = ThreadPoolExecutor(threads, thread_name_prefix="encode")
         self._compiled: dict[Precision, Any] = {}
-        self._compiling = threading.Lock()
+        self._preparing = threading.Lock()
         self._requests = threading.local()
 
     def encode_plain(self, tiles: Pixels) -> Embeddings:
@@ -51,27 +51,28 @@ class OpenVinoRuntime(Runtime):
     def _infer(self, tiles: Pixels, precision: Precision, exact: bool) -> Embeddings:
         requests = vars(self._requests)
         if precision not in requests:
-            requests[precision] = self._model(precision).create_infer_request()
-        request = requests[precision]
-        inputs = request.get_input_tensor().data
+            # One thread at a time: two that take OpenVINO's first NumPy view together can deadlock on the GIL.
+            with self._preparing:
+                request = self._model(precision).create_infer_request()
+                requests[precision] = request, request.get_input_tensor().data
+        request, inputs = requests[precision]
         for row, tile in enumerate(tiles):
             inputs[row] = self._fit(tile, exact)
         request.infer()
         return np.array(request.get_output_tensor().data[: len(tiles)], dtype=np.float32)
 
     def _model(self, precision: Precision) -> Any:
-        with self._compiling:
-            if precision not in self._compiled:
-                core = import_openvino().Core()
-                graph = core.read_model(self._graphs[precision])
-                graph.reshape([_BATCH, self.transform.crop, self.transform.crop, 3])
-                settings = {
-                    "INFERENCE_PRECISION_HINT": "bf16" if precision == "bfloat16" else "f32",
-                    "DYNAMIC_QUANTIZATION_GROUP_SIZE": ACTIVATION_GROUP if precision == "int8" else 0,
-                    "NUM_STREAMS": self._threads,
-                    "INFERENCE_NUM_THREADS": self._threads,
-                    "ENABLE_HYPER_THREADING": True,
-                    "ENABLE_CPU_PINNING": False,  # every actor on a node would pin to the same cores
-                }
-                self._compiled[precision] = core.compile_model(graph, "CPU", settings)
-            return self._compiled[precision]
+        if precision not in self._compiled:
+            core = import_openvino().Core()
+            graph = core.read_model(self._graphs[precision])
+            graph.reshape([_BATCH, self.transform.crop, self.transform.crop, 3])
+            settings = {
+                "INFERENCE_PRECISION_HINT": "bf16" if precision == "bfloat16" else "f32",
+                "DYNAMIC_QUANTIZATION_GROUP_SIZE": ACTIVATION_GROUP if precision == "int8" else 0,
+                "NUM_STREAMS": self._threads,
+                "INFERENCE_NUM_THREADS": self._threads,
+                "ENABLE_HYPER_THREADING": True,
+                "ENABLE_CPU_PINNING": False,  # every actor on a node would pin to the same cores
+            }
+            self._compiled[precision] = core.compile_model(graph, "CPU", settings)
+        return self._compiled[precision]
