@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 PEER := .bench/lazyslide/installed
 SEAWEEDFS := .tools/seaweedfs/bin/weed
 
-.PHONY: demo test lint test-services test-full bench install services cucim constraints
+.PHONY: demo test lint test-services test-full bench services cucim constraints
 
 demo: $(INSTALLED)
 	$(BIN)/slidelake demo
@@ -27,8 +27,6 @@ test-full: services
 
 bench: $(INSTALLED) $(PEER)
 	$(BIN)/python -m tests.benchmarks $(ONLY)
-
-install: $(INSTALLED)
 
 services: $(INSTALLED) $(SEAWEEDFS)
 

@@ -6,7 +6,7 @@ from posixpath import basename, dirname
 from typing import NamedTuple
 
 from slidelake import storage
-from slidelake.slides.file_kinds import dicom_among, stem, suffix
+from slidelake.slides.file_kinds import DICOM, dicom_among, stem, suffix
 from slidelake.slides.source import Source
 from slidelake.storage import File
 
@@ -51,7 +51,7 @@ def _slides_in(folder: str) -> dict[str, Source]:
         ids = [uid, basename(folder)]
         if len(scans) == 1 and basename(folder).lower() not in ("dicom", "dcm"):
             ids.reverse()
-        if len(members) == 1 and suffix(members[0]) in (".dcm", ".dicom"):
+        if len(members) == 1 and suffix(members[0]) in DICOM:
             ids.insert(0, stem(members[0]))
         # Only the scan's own levels are kept, so a label image is never read or staged.
         source = Source(ids[0], tuple(file for file in members if headers[file].is_scan), other_id=ids[1])

@@ -8,7 +8,7 @@ from slidelake import storage
 from slidelake.storage import File
 
 MANIFESTS = {".csv", ".tsv"}
-_DICOM = {".dcm", ".dicom"}
+DICOM = {".dcm", ".dicom"}
 _SLIDES = {
     *(".svs", ".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".ndpi", ".vms", ".vmu"),
     *(".mrxs", ".scn", ".bif", ".svslide", ".czi", ".avs"),
@@ -38,7 +38,7 @@ def dicom_among(files: list[File]) -> set[File]:
     bare = [file for file in files if re.fullmatch(r"(\.\d+)?", suffix(file)) and file.size > 132]
     with ThreadPoolExecutor(8) as pool:
         signed = {file for file, found in zip(bare, pool.map(has_signature, bare), strict=True) if found}
-    return signed | {file for file in files if suffix(file) in _DICOM}
+    return signed | {file for file in files if suffix(file) in DICOM}
 
 
 def slides_among(files: list[File], *, with_images: bool) -> list[File]:
