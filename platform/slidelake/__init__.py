@@ -11,14 +11,16 @@ from slidelake.errors import RefusedError, SlidelakeError, StoppedError
 if TYPE_CHECKING:
     from slidelake.steps.demo import demo
     from slidelake.steps.doctor import doctor
+    from slidelake.steps.export import export
     from slidelake.steps.extract import extract
+    from slidelake.steps.ingest import ingest
     from slidelake.steps.read_bag import read_bag
     from slidelake.steps.remove import remove
     from slidelake.steps.sql import sql
     from slidelake.steps.status import status
     from slidelake.steps.vacuum import vacuum
 
-VERBS = ("extract", "sql", "status", "remove", "vacuum", "doctor", "demo")
+VERBS = ("extract", "ingest", "export", "sql", "status", "remove", "vacuum", "doctor", "demo")
 
 __all__ = [
     "RefusedError",
@@ -26,7 +28,9 @@ __all__ = [
     "StoppedError",
     "demo",
     "doctor",
+    "export",
     "extract",
+    "ingest",
     "read_bag",
     "remove",
     "sql",

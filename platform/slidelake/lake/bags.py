@@ -16,6 +16,7 @@ from slidelake.lake.records import SlideRecord
 TILE_SCHEMA = pa.schema(
     {"slide_id": pa.string(), "x": pa.int64(), "y": pa.int64(), "embedding": pa.list_(pa.float32())}
 )
+SCHEMAS = {"tiles": TILE_SCHEMA, "embeddings": pa.schema(map(TILE_SCHEMA.field, ("slide_id", "embedding")))}
 PREVIEW_FOLDER = "_previews"  # Delta tools leave folders that start with _ alone
 
 _RECORD_KEY = b"slidelake.record"
@@ -24,12 +25,12 @@ _ROW_GROUP = 8192
 
 @dataclass(frozen=True)
 class Bag:
-    """One slide's tiles, row by row from the top left."""
+    """One slide's tiles, row by row from the top left or, if ingested, in their file's order."""
 
     embeddings: NDArray[np.float32]
     """[N, D]"""
-    coords: NDArray[np.int64]
-    """[N, 2]: x and y of each tile's top-left corner, in level-0 pixels."""
+    coords: NDArray[np.int64] | None
+    """[N, 2]: x and y of each tile's top-left corner, in level-0 pixels. None if an ingested file had none."""
     tile_px: int | None
     """A tile's side in level-0 pixels."""
 
@@ -52,32 +53,27 @@ class Written:
 
 
 def write_outcome(tiles_location: str, slides_location: str, outcome: Outcome) -> Written:
+    """Write an extracted slide, with its tiles sorted."""
     record, bag = outcome.record, outcome.bag
     if outcome.preview:
         record = replace(record, preview=f"{PREVIEW_FOLDER}/{uuid.uuid4().hex}.webp")
         storage.write_bytes(f"{slides_location}/{record.preview}", outcome.preview)
     if bag is None:
         return Written(record)
+    if bag.coords is not None:
+        order = np.lexsort(bag.coords.T)
+        bag = replace(bag, embeddings=bag.embeddings[order], coords=bag.coords[order])
+    return write_bag(tiles_location, TILE_SCHEMA, record, bag)
 
+
+def write_bag(tiles_location: str, schema: pa.Schema, record: SlideRecord, bag: Bag) -> Written:
+    """Write the rows in the order that they have."""
     path = parquet.new_path()
     record = replace(record, file=path)
-    order = np.lexsort(bag.coords.T)
-    dimension = bag.embeddings.shape[1]
     # The file carries its own row of slides/SET, from which that table is repaired after a crash.
-    schema = TILE_SCHEMA.with_metadata({_RECORD_KEY: json.dumps(vars(record))})
-    groups = [
-        pa.record_batch(
-            [
-                pa.repeat(record.slide_id, len(rows)),
-                *np.ascontiguousarray(bag.coords[rows].T),
-                pa.ListArray.from_arrays(
-                    np.arange(len(rows) + 1, dtype=np.int32) * dimension, bag.embeddings[rows].ravel()
-                ),
-            ],
-            schema=schema,
-        )
-        for rows in np.split(order, range(_ROW_GROUP, len(order), _ROW_GROUP))
-    ]
+    schema = schema.with_metadata({_RECORD_KEY: json.dumps(vars(record))})
+    starts = range(0, len(bag.embeddings), _ROW_GROUP)
+    groups = [_row_group(schema, record.slide_id, bag, slice(start, start + _ROW_GROUP)) for start in starts]
     file = parquet.write_file(
         tiles_location,
         path,
@@ -90,6 +86,15 @@ def write_outcome(tiles_location: str, slides_location: str, outcome: Outcome) -
     return Written(record, file)
 
 
+def _row_group(schema: pa.Schema, slide_id: str, bag: Bag, rows: slice) -> pa.RecordBatch:
+    count, dimension = bag.embeddings[rows].shape
+    x, y = [pa.nulls(count, pa.int64())] * 2 if bag.coords is None else np.ascontiguousarray(bag.coords[rows].T)
+    offsets = np.arange(count + 1, dtype=np.int32) * dimension
+    embedding = pa.ListArray.from_arrays(offsets, bag.embeddings[rows].ravel())
+    columns = {"slide_id": pa.repeat(slide_id, count), "x": x, "y": y, "embedding": embedding}
+    return pa.record_batch([columns[name] for name in schema.names], schema=schema)
+
+
 def read_record(tiles_location: str, path: str) -> SlideRecord | None:
     """The record in a file's footer. None if slidelake did not write that file."""
     text = (parquet.open_file(tiles_location, path).metadata.metadata or {}).get(_RECORD_KEY)
@@ -98,7 +103,8 @@ def read_record(tiles_location: str, path: str) -> SlideRecord | None:
 
 def read_bag_file(tiles_location: str, path: str) -> Bag:
     file = parquet.open_file(tiles_location, path)
-    rows = file.read(["x", "y", "embedding"])
+    rows = file.read([name for name in file.schema_arrow.names if name != "slide_id"])
     values = np.concatenate([chunk.flatten().to_numpy() for chunk in rows["embedding"].chunks])
-    coords = np.stack([rows["x"].to_numpy(), rows["y"].to_numpy()], axis=1)
+    placed = "x" in rows.column_names and not rows["x"].null_count
+    coords = np.stack([rows["x"].to_numpy(), rows["y"].to_numpy()], axis=1) if placed else None
     return Bag(values.reshape(len(rows), -1), coords, json.loads(file.metadata.metadata[_RECORD_KEY])["tile_px"])

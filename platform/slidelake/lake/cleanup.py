@@ -12,9 +12,9 @@ from slidelake.lake.lake import Lake
 from slidelake.storage import File
 
 
-def remove_set(lake: Lake, name: str) -> None:
+def remove_set(lake: Lake, name: str, vectors_kind: str) -> None:
     """The ledger goes first. Cut short there, what remains is still a whole set."""
-    for kind in ("slides", "tiles"):
+    for kind in ("slides", vectors_kind):
         location = lake.table(kind, name)
         for folder in (f"{location}/_delta_log", location):
             if storage.is_folder(folder):

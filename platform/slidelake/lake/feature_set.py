@@ -2,22 +2,22 @@
 
 Delta cannot commit to two tables at once. `tiles/SET` is the truth and is committed first; `slides/SET`
 is then brought into line with it, by this writer or, after a crash, by the next.
+
+An ingested set of slide-level vectors is the same, with `embeddings/SET` in the place of `tiles/SET`.
 """
 
 import json
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 from slidelake import storage
 from slidelake.errors import RefusedError
-from slidelake.lake.bags import TILE_SCHEMA, Bag, Written, read_bag_file, read_record
+from slidelake.lake.bags import SCHEMAS, Bag, Written, read_bag_file, read_record
 from slidelake.lake.delta_log import DataFile, DeltaLog
 from slidelake.lake.lake import Lake
 from slidelake.lake.ledger import Ledger
+from slidelake.lake.recipes import Recipe, check_same, is_ingested, table_kind, with_identity
 from slidelake.lake.records import RECORD_SCHEMA, SlideRecord
-
-Recipe = Mapping[str, Any]
 
 _RECIPE_PROPERTY = "slidelake.recipe"
 
@@ -28,6 +28,7 @@ class FeatureSet:
             raise RefusedError(f"{tiles.location} is a Delta table that slidelake did not make. Use another name.")
         self.name = name
         self.recipe: Recipe = json.loads(tiles.properties[_RECIPE_PROPERTY])
+        self.kind = table_kind(self.recipe)
         self.tiles = tiles
         self.slides_location = lake.table("slides", name)
         # The ledger is the older view of the two, so it never names a file that is newer than `tiles`.
@@ -37,12 +38,20 @@ class FeatureSet:
 
     @classmethod
     def find(cls, lake: Lake, name: str) -> "FeatureSet | None":
-        location = lake.table("tiles", name)
+        locations = [lake.table(kind, name) for kind in SCHEMAS]
         # SQL ignores letter case, and so do some disks.
-        if twins := [other for other in lake.names("tiles") if other != name and other.lower() == name.lower()]:
+        names = lake.set_names()
+        if name not in names and (twins := [other for other in names if other.lower() == name.lower()]):
             raise RefusedError(f"The lake has a set {twins[0]!r}, which differs from {name!r} only in case. Use that.")
-        tiles = DeltaLog.open(location)
-        return cls(lake, name, tiles) if tiles else None
+        tiles, vectors = map(DeltaLog.open, locations)
+        if tiles:
+            return cls(lake, name, tiles)
+        ingested = vectors and is_ingested(json.loads(vectors.properties.get(_RECIPE_PROPERTY, "{}")))
+        return cls(lake, name, vectors) if vectors and ingested else None
+
+    @classmethod
+    def find_all(cls, lake: Lake) -> list["FeatureSet"]:
+        return [found for name in lake.set_names() if (found := cls.find(lake, name))]
 
     @classmethod
     def open(cls, lake: Lake, name: str) -> "FeatureSet":
@@ -53,24 +62,13 @@ class FeatureSet:
     @classmethod
     def open_or_create(cls, lake: Lake, name: str, recipe: Recipe) -> "FeatureSet":
         lake.create()
-        tiles = DeltaLog.open_or_create(lake.table("tiles", name), TILE_SCHEMA, {_RECIPE_PROPERTY: json.dumps(recipe)})
-        features = cls(lake, name, tiles)
+        kind, properties = table_kind(recipe), {_RECIPE_PROPERTY: json.dumps(with_identity(recipe))}
+        features = cls(lake, name, DeltaLog.open_or_create(lake.table(kind, name), SCHEMAS[kind], properties))
         features.check_recipe(recipe)
         return features
 
     def check_recipe(self, recipe: Recipe) -> None:
-        """One set, one recipe."""
-        wanted = json.loads(json.dumps(recipe))
-        differences = [
-            f"\n  {key}: the set has {json.dumps(self.recipe.get(key))}, this run {json.dumps(wanted.get(key))}"
-            for key in {**self.recipe, **wanted}
-            if self.recipe.get(key) != wanted.get(key)
-        ]
-        if differences:
-            raise RefusedError(
-                f"The set {self.name!r} was made with another recipe.{''.join(differences)}\n"
-                "Use the set's settings, or start another set with --name."
-            )
+        check_same(self.name, self.recipe, recipe)
 
     def records(self) -> dict[str, SlideRecord]:
         """What became of each slide, true to `tiles/SET` even where `slides/SET` lags. Writes nothing."""

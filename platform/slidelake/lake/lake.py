@@ -46,7 +46,7 @@ class Lake:
         if not self.exists:
             raise RefusedError(
                 f"There is no lake at {self.location}. Name one with --lake or SLIDELAKE_LAKE, "
-                "or make one with `slidelake extract`."
+                "or make one with `slidelake extract` or `slidelake ingest`."
             )
         return self
 
@@ -67,8 +67,12 @@ class Lake:
         names = (basename(entry.path) for entry in entries if not entry.is_file)
         return sorted(name for name in names if _NAME.fullmatch(name))
 
+    def set_names(self) -> list[str]:
+        """The names that may be feature sets: of tiles, or of slide-level vectors."""
+        return sorted({*self.names("tiles"), *self.names("embeddings")})
+
     def missing(self, name: str) -> RefusedError:
         """The error for a feature set that is not here."""
-        names = self.names("tiles")
+        names = self.set_names()
         known = suggest(name, names) or f" It has: {', '.join(names) or 'none'}."
         return RefusedError(f"The lake {self.location} has no feature set {name!r}.{known}")

@@ -1,12 +1,15 @@
 """Working out which slides a set still needs."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from slidelake.errors import RefusedError
 from slidelake.lake.records import SlideRecord
 from slidelake.slides.source import Source, fingerprint
+from slidelake.storage import File
+
+Identify = Callable[[Sequence[File]], str]
 
 
 @dataclass
@@ -26,14 +29,15 @@ def find_backlog(
     records: Mapping[str, SlideRecord],
     slide_mpp: float | None,
     lost: Collection[str] = (),
+    identify: Identify = fingerprint,
 ) -> Backlog:
-    """`lost` names the tile files that are no longer whole in the lake."""
+    """`lost` names the tile files that are no longer whole in the lake. `identify` made the fingerprints."""
     sources = [_under_its_known_id(source, records) for source in sources]
     known = {s.slide_id: records[s.slide_id] for s in sources if s.slide_id in records}
     known = {slide_id: record for slide_id, record in known.items() if record.status != "failed"}
     touched = [s for s in sources if s.slide_id in known and _relocated(known[s.slide_id], s) != known[s.slide_id]]
     with ThreadPoolExecutor(8) as pool:
-        fingerprints = dict(zip((s.slide_id for s in touched), pool.map(_fingerprint, touched), strict=True))
+        fingerprints = dict(pool.map(lambda source: (source.slide_id, _fingerprint(source, identify)), touched))
 
     backlog = Backlog()
     for source in sources:
@@ -71,9 +75,9 @@ def _relocated(record: SlideRecord, source: Source) -> SlideRecord:
     return replace(record, source=source.location, size=source.size, modified_ns=source.modified_ns)
 
 
-def _fingerprint(source: Source) -> str:
+def _fingerprint(source: Source, identify: Identify = fingerprint) -> str:
     try:
-        return fingerprint(source.files)
+        return identify(source.files)
     except OSError as error:  # not knowing whether it changed is no reason to drop its tiles
         raise RefusedError(f"Cannot read {source.location}, which the set already has: {error}") from error
 
@@ -84,4 +88,5 @@ def _same_instructions(record: SlideRecord, source: Source, slide_mpp: float | N
         return False
     if "mpp" in source.columns and (source.mpp or record.mpp_source == "manifest"):
         return source.mpp == record.mpp
-    return record.mpp_source != "option" or slide_mpp in (None, record.mpp)
+    # An ingested slide may have no resolution yet.
+    return record.mpp_source not in ("option", None) or slide_mpp in (None, record.mpp)

@@ -57,7 +57,7 @@ def has_much_ink(tissue_mm2: float | None, ink_mm2: float | None) -> bool:
 
 
 def _facts(card: Card) -> str:
-    facts = [f"{card.n_tiles:,} tiles"] if card.status == "done" else []
+    facts = [f"{card.n_tiles:,} tiles"] if card.n_tiles else []
     if card.tissue_mm2 is not None:
         facts.append(
             f"{card.tissue_mm2:.3g} mm² tissue" if card.tissue_mm2 < 100 else f"{card.tissue_mm2:.0f} mm² tissue"
@@ -71,7 +71,7 @@ def _facts(card: Card) -> str:
 
 def _flags(cards: Sequence[Card]) -> dict[str, list[str]]:
     flags: dict[str, list[str]] = {card.slide_id: ["No tissue found"] * (card.status == "empty") for card in cards}
-    done = [card for card in cards if card.status == "done"]
+    done = [card for card in cards if card.status == "done" and card.n_tiles]  # a slide-level vector has no tiles
     if len(done) >= _FEWEST_FOR_OUTLIERS:
         logs = np.log([card.n_tiles for card in done])
         deviations = logs - np.median(logs)

@@ -10,6 +10,8 @@ from slidelake.reports.terminal import count, failure_lines, printable, size, ta
 @dataclass(frozen=True)
 class SetStatus:
     name: str
+    table: str
+    """The table that holds its vectors, as SQL names it."""
     done: int
     empty: int
     failed: int
@@ -21,7 +23,8 @@ class SetStatus:
 
     def headline(self) -> str:
         slides = f"{count(self.done, 'slide')} done, {self.empty:,} empty, {self.failed:,} failed"
-        return f"{slides}; {count(self.tiles, 'tile')} in {size(self.disk_bytes)}"
+        rows = count(self.tiles, "tile") if self.table.startswith("tiles.") else count(self.done, "slide vector")
+        return f"{slides}; {rows} in {size(self.disk_bytes)}"
 
     def __str__(self) -> str:
         lines = [f"{self.name}: {self.headline()}", "Recipe:"]
@@ -50,8 +53,9 @@ class LakeStatus:
                 s.failed,
                 s.tiles,
                 size(s.disk_bytes),
+                s.table,
             )
             for s in self.sets
         )
-        header = ("set", "encoder", "mpp", "tile", "done", "empty", "failed", "tiles", "disk")
+        header = ("set", "encoder", "mpp", "tile", "done", "empty", "failed", "tiles", "disk", "table")
         return f"Lake {printable(self.lake)}\n{table(header, rows) if self.sets else 'It has no feature sets.'}"

@@ -35,10 +35,8 @@ def find_slides(inputs: Iterable[Input] | Input, *, with_images: bool = False) -
     inputs = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     dicom = DicomIndex()
     try:
-        files = [storage.find_file(storage.locate(given)) for given in inputs]
-        manifests = [file for file in files if file and suffix(file) in MANIFESTS]
-        named = [file for file in files if file and suffix(file) not in MANIFESTS]
-        listed = [file for given, found in zip(inputs, files, strict=True) if not found for file in _list(given)]
+        manifests, named, listings = sort_inputs(inputs)
+        listed = [file for listing in listings for file in listing]
         rows = [row for manifest in manifests for row in read_manifest(manifest)]
         with ThreadPoolExecutor(16 if any(storage.is_remote(row.path) for row in rows) else 1) as pool:
             described = list(pool.map(lambda row: _from_manifest(row, dicom), rows))
@@ -49,10 +47,7 @@ def find_slides(inputs: Iterable[Input] | Input, *, with_images: bool = False) -
     except OSError as error:
         raise RefusedError(f"Cannot look for slides: {storage.explain(error)}") from error
 
-    slides: dict[str, Source] = {}
-    for source in sources:
-        _check_id(source)
-        _check_same(slides.setdefault(source.slide_id, source), source)
+    slides = distinct(sources)
     if not slides:
         raise RefusedError(
             f"No slides in {', '.join(map(storage.locate, inputs[:3])) or 'an empty list'}. Give slide files, "
@@ -60,7 +55,26 @@ def find_slides(inputs: Iterable[Input] | Input, *, with_images: bool = False) -
         )
     taken |= {file.location for source in sources for file in source.files} | {file.location for file in manifests}
     others = {file for file in named + listed if file.location not in taken and not dicom.is_in_a_slide(file)}
-    return Found(list(slides.values()), sorted(others))
+    return Found(slides, sorted(others))
+
+
+def sort_inputs(inputs: list[Input]) -> tuple[list[File], list[File], list[list[File]]]:
+    """The manifests, the other files that are named, and the files of each folder or glob."""
+    files = [storage.find_file(storage.locate(given)) for given in inputs]
+    return (
+        [file for file in files if file and suffix(file) in MANIFESTS],
+        [file for file in files if file and suffix(file) not in MANIFESTS],
+        [_list(given) for given, found in zip(inputs, files, strict=True) if not found],
+    )
+
+
+def distinct(sources: Iterable[Source]) -> list[Source]:
+    """Each slide once. Ids that are unfit, or that two slides share, are refused."""
+    slides: dict[str, Source] = {}
+    for source in sources:
+        _check_id(source)
+        _check_same(slides.setdefault(source.slide_id, source), source)
+    return list(slides.values())
 
 
 def _list(given: Input) -> list[File]:

@@ -44,9 +44,8 @@ def remove(options: RemoveOptions) -> Removal:
     if bool(slide_ids) == options.all:
         raise RefusedError("Say what to remove: either --slide ID, or --all for the whole set and its history.")
     if options.all:
-        if name not in lake.names("tiles"):
-            raise lake.missing(name)
-        remove_set(lake, name)
+        # A table of tiles is not opened first, so that a damaged one can go too.
+        remove_set(lake, name, "tiles" if name in lake.names("tiles") else FeatureSet.open(lake, name).kind)
         return Removal(name, [], whole_set=True)
     features = FeatureSet.open(lake, name)
     records = features.records()

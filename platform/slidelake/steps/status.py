@@ -32,7 +32,7 @@ def status(options: StatusOptions) -> LakeStatus | SetStatus:
     if options.name is None:
         if options.html:
             raise RefusedError("--html draws one set. Name it: `slidelake status SET --html FILE`.")
-        found = filter(None, (FeatureSet.find(lake, name) for name in lake.names("tiles")))
+        found = FeatureSet.find_all(lake)
         return LakeStatus(lake.location, [_summarise(features, features.records()) for features in found])
     features = FeatureSet.open(lake, options.name)
     records = features.records()
@@ -46,6 +46,7 @@ def _summarise(features: "FeatureSet", records: Mapping[str, "SlideRecord"], pag
     statuses = Counter(record.status for record in records.values())
     return SetStatus(
         name=features.name,
+        table=f"{features.kind}.{features.name}",
         done=statuses["done"],
         empty=statuses["empty"],
         failed=statuses["failed"],

@@ -40,14 +40,10 @@ def vacuum(options: VacuumOptions) -> Vacuumed:
     from slidelake.lake.lake import Lake
 
     lake = Lake(options.lake).require()
-    sets = (
-        [FeatureSet.open(lake, options.name)]
-        if options.name
-        else [FeatureSet.find(lake, n) for n in lake.names("tiles")]
-    )
+    sets = [FeatureSet.open(lake, options.name)] if options.name else FeatureSet.find_all(lake)
     garbage = [
         file
-        for features in filter(None, sets)
+        for features in sets
         for file in find_garbage(features, older_than_s=3600 * options.older_than, purge_history=options.purge_history)
     ]
     if not options.dry_run:

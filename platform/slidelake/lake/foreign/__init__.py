@@ -1,0 +1,1 @@
+"""Other tools' feature files: finding and reading them for `ingest`, and writing them for `export`."""

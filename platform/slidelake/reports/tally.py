@@ -1,0 +1,34 @@
+"""A count of finished slides on standard error: a bar on a terminal, and in a log a line every ten seconds."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+_LOG_SECONDS = 10
+
+
+@contextmanager
+def tally(doing: str, total: int) -> Iterator[Callable[[], None]]:
+    """Gives the function to call for each finished slide."""
+    console = Console(stderr=True)
+    live = console.is_terminal or console.is_jupyter
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=2)
+    task = bar.add_task(doing, total=total)
+    logged = time.monotonic()
+
+    def advance() -> None:
+        nonlocal logged
+        bar.advance(task)
+        if not live and time.monotonic() - logged > _LOG_SECONDS:
+            logged = time.monotonic()
+            console.out(f"{doing}: {bar.tasks[0].completed:,}/{total:,} slides")
+
+    if live:
+        with bar:
+            yield advance
+    else:
+        yield advance
