@@ -55,6 +55,7 @@ def ingest(options: IngestOptions) -> Ingested:
     from slidelake.lake.feature_set import FeatureSet
     from slidelake.lake.foreign.encoder_names import our_name
     from slidelake.lake.foreign.folders import find_features
+    from slidelake.lake.foreign.isolation import helpers
     from slidelake.lake.foreign.survey import settle_recipe, survey_files
     from slidelake.lake.lake import Lake
     from slidelake.lake.resume import Backlog
@@ -72,14 +73,15 @@ def ingest(options: IngestOptions) -> Ingested:
         seconds = {"total": time.perf_counter() - started}
         return Ingested(name=name, lake=lake.location, seconds=seconds, passed_over=passed_over, **facts)
 
-    if features:
-        backlog = _resume(features, sources, given, options.slide_mpp)
-    else:
-        survey = survey_files(sources)
-        if not (recipe := settle_recipe(survey, given)):
-            return summary(empty=len(survey.empty), failed=len(survey.failures), failures=survey.failures)
-        features, backlog = FeatureSet.open_or_create(lake, name, recipe), Backlog(sources)
-    records, notes = ingest_files(features, backlog, options.slide_mpp)
+    with helpers():
+        if features:
+            backlog = _resume(features, sources, given, options.slide_mpp)
+        else:
+            survey = survey_files(sources)
+            if not (recipe := settle_recipe(survey, given)):
+                return summary(empty=len(survey.empty), failed=len(survey.failures), failures=survey.failures)
+            features, backlog = FeatureSet.open_or_create(lake, name, recipe), Backlog(sources)
+        records, notes = ingest_files(features, backlog, options.slide_mpp)
     return summary(
         **Counter[str](record.status for record in records),
         skipped=len(backlog.finished),

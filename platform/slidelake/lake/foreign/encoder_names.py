@@ -1,7 +1,5 @@
 """Other tools' names for encoders, as the catalogue spells them."""
 
-import re
-
 from slidelake.encoders.catalogue import CATALOGUE
 
 _OURS = {
@@ -47,13 +45,9 @@ def known_dimension(name: str) -> int | None:
     return getattr(CATALOGUE.get(name), "dimension", None)
 
 
-def stated_name(name: str, dimension: int) -> str:
-    """Our name for the tile encoder that a file states.
-
-    With another dimension than ours it is another feature space, as STAMP's class-token `virchow2` is.
-    """
-    ours = our_name(re.sub(r"-[0-9a-f]{8}$", "", name))  # STAMP may add a hash of its own code
-    return ours if known_dimension(ours) in (None, dimension) else f"{ours}-{dimension}"
+def with_dimension(name: str, dimension: int) -> str:
+    """With another dimension than ours it is another feature space, as STAMP's class-token `virchow2` is."""
+    return name if known_dimension(name) in (None, dimension) else f"{name}-{dimension}"
 
 
 def trident_name(name: str) -> str:

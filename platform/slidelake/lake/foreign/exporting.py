@@ -74,4 +74,4 @@ def id_list(paths: Mapping[str, str]) -> dict[str, memoryview]:
 
 
 def _same(found: bytes, wanted: memoryview) -> bool:
-    return found.startswith(wanted)  # == on a memoryview goes byte by byte, in slow motion
+    return found.startswith(wanted)  # the sizes are equal, and == on a memoryview is slow

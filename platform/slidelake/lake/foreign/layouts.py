@@ -34,7 +34,7 @@ def clam_files(recipe: Recipe, record: SlideRecord, bag: Bag, stem: str) -> dict
 
 def trident_files(recipe: Recipe, record: SlideRecord, bag: Bag, stem: str) -> dict[str, memoryview]:
     vector = table_kind(recipe) == "embeddings"
-    encoder = recipe["encoder"] and (recipe["encoder"] if vector else trident_name(recipe["encoder"]))
+    encoder = recipe["encoder"] and trident_name(recipe["encoder"])
     named = {"name": record.slide_id, "encoder": encoder}
     job, tiling = "", _at_level_0(record) if bag.tile_px else {}
     if recipe["mpp"] and recipe["tile"]:

@@ -9,12 +9,17 @@ from slidelake.errors import SlideError
 from slidelake.lake.foreign.statements import Statement
 
 _FARTHEST = 2**53
+# STAMP knows its own first files by this step between tiles. Their unit is a pixel of a shrunken slide.
+_EARLY_STAMP_STEP = 224
 
 NEEDS_RESOLUTION = (
     "Coordinates in microns were left out, since level-0 pixels need the scan's resolution. To add them, run again "
     "with --slide-mpp, or with a manifest that has `path` and `mpp`"
 )
-UNKNOWN_UNIT = "Coordinates were left out, since they are not whole pixels and the file states no unit"
+UNKNOWN_UNIT = "Coordinates were left out, since the file states no unit and they are not level-0 pixels"
+UNSTATED_UNIT = (
+    "The file has STAMP's `feats` but states no unit. Its coordinates are kept as they are, as level-0 pixels"
+)
 
 
 class Placed(NamedTuple):
@@ -31,6 +36,13 @@ def place(coords: NDArray[Any], rows: int, statement: Statement, scan_mpp: float
     exact = coords.reshape(rows, 2).astype(np.float64)
     if not (np.abs(exact) < _FARTHEST).all():
         raise SlideError("Its coordinates hold NaN or impossible values. Make it again.")
-    if statement.in_microns:
+    if statement.unit == "um":
         return Placed(np.rint(exact / scan_mpp).astype(np.int64)) if scan_mpp else Placed(None, NEEDS_RESOLUTION)
-    return Placed(exact.astype(np.int64)) if (exact == np.rint(exact)).all() else Placed(None, UNKNOWN_UNIT)
+    if (exact != np.rint(exact)).any() or (not statement.unit and _step(exact) == _EARLY_STAMP_STEP):
+        return Placed(None, UNKNOWN_UNIT)
+    return Placed(exact.astype(np.int64), None if statement.unit else UNSTATED_UNIT)
+
+
+def _step(coords: NDArray[np.float64]) -> float:
+    """The least distance between two rows or two columns of tiles."""
+    return float(min(np.diff(np.unique(axis)).min(initial=np.inf) for axis in coords.T))

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from slidelake import storage
 from slidelake.errors import SlideError
 from slidelake.lake.foreign.contents import FEATURE_KEYS, MAX_BYTES, MAX_DIMENSION, Contents
-from slidelake.lake.foreign.encoder_names import stated_name
+from slidelake.lake.foreign.encoder_names import our_name, with_dimension
 from slidelake.lake.foreign.statements import Statement
 from slidelake.slides.file_kinds import suffix
 from slidelake.storage import File
@@ -28,8 +28,6 @@ def blaming_the_file() -> Iterator[None]:
         yield
     except (SlideError, ImportError):
         raise
-    except (PermissionError, FileNotFoundError) as error:
-        raise SlideError(f"It cannot be read: {error.strerror or error}. Mend that, and run again.") from error
     except Exception as error:
         cause = f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')[:200]}"
         raise SlideError(f"It is damaged or cut short ({cause}). Copy it again, or make it again.") from error
@@ -39,9 +37,12 @@ def open_whole(file: File) -> BinaryIO:
     """A remote file comes in one request, since its readers would make thousands."""
     if file.size > MAX_BYTES:
         raise SlideError(f"It is larger than {MAX_BYTES >> 30} GiB, which is the limit. Split it.")
-    if storage.is_remote(file.location):
-        return io.BytesIO(storage.read_bytes(file.location))
-    return storage.open_file(file.location)
+    try:
+        if storage.is_remote(file.location):
+            return io.BytesIO(storage.read_bytes(file.location))
+        return storage.open_file(file.location)
+    except OSError as error:
+        raise SlideError(f"It cannot be opened ({storage.explain(error)}). Mend that, and run again.") from error
 
 
 def read_contents(
@@ -92,11 +93,11 @@ def describe(contents: Contents, statement: Statement) -> dict[str, Any]:
     """The parts of a recipe that the file states. A single row, unexplained, may be a tile's or a slide's."""
     rows, dimension = rows_and_dimension(contents)
     vector = rows == 1 and (len(contents.shape) == 1 or statement.slide_level)
-    encoder = statement.encoder  # a slide encoder may share a tile encoder's name
+    encoder = statement.encoder and our_name(statement.encoder)
     stated = {
         "level": "slide" if vector else "tile" if rows > 1 else None,
         "dimension": dimension or None,
-        "encoder": stated_name(encoder, dimension) if encoder and dimension and not vector else encoder,
+        "encoder": with_dimension(encoder, dimension) if encoder and dimension and not vector else encoder,
         "mpp": statement.mpp,
         "tile": statement.tile,
         "overlap": statement.overlap,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from posixpath import basename, dirname
-from typing import Any
+from typing import Any, Literal
 
 from slidelake.lake.foreign.encoder_names import is_known
 from slidelake.slides.resolution import number
@@ -39,8 +39,8 @@ class Statement:
     scan_mpp: float | None
     tile_px: int | None
     tile_um: float | None
-    in_microns: bool
-    """Whether the coordinates are."""
+    unit: Literal["px", "um"] | None
+    """Of the coordinates. Level-0 pixels are the rule, but STAMP has had other units, and not always said so."""
 
 
 def read_statement(location: str, attributes: Mapping[str, Any]) -> Statement:
@@ -48,7 +48,8 @@ def read_statement(location: str, attributes: Mapping[str, Any]) -> Statement:
     in_microns = said.get("unit") == "um" or "tile_size_um" in said
     tile_um = _positive(said.get("tile_size_um", said.get("tile_size"))) if in_microns else None
     side, magnification = _positive(said.get("patch_size")), _positive(said.get("target_magnification"))
-    facts: dict[str, Any] = {"encoder": said.get("encoder") or said.get("extractor")}
+    extractor = re.sub(r"-[0-9a-f]{8}$", "", str(said.get("extractor", "")))  # STAMP may add a hash of its code
+    facts: dict[str, Any] = {"encoder": extractor or said.get("encoder")}
     tile_px = _positive(said.get("patch_size_level0"))
     if "patch_level" in said:
         # CLAM does not rescale, so its tile says nothing of the scale that the encoder saw.
@@ -70,7 +71,7 @@ def read_statement(location: str, attributes: Mapping[str, Any]) -> Statement:
         scan_mpp=_positive(facts.get("scan_mpp")),
         tile_px=_whole(facts.get("tile_px", tile_px)),
         tile_um=tile_um,
-        in_microns=in_microns,
+        unit="um" if in_microns else None if said.get("dataset") == "feats" and not tile_px else "px",
     )
 
 
@@ -83,7 +84,7 @@ def _said_by_folders(location: str) -> dict[str, Any]:
     if scale := _SCALE_FOLDER.fullmatch(basename(dirname(folder))):
         said |= dict(zip(("target_magnification", "patch_size", "overlap"), scale.groups(), strict=True))
     # Outside a job's layout, `features_lung` is only a folder.
-    if features[2] != NO_ENCODER and (scale or is_known(features[2])):
+    if features[2] != NO_ENCODER and (scale or features[1] or is_known(features[2])):
         said["encoder"] = features[2]
     return said
 
