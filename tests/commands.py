@@ -84,5 +84,11 @@ def run(*arguments, code=0, **settings):
     return done
 
 
+def imported_by(*words):
+    log = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], *words], capture_output=True, text=True)
+    assert log.returncode == 0, log.stderr[-500:]
+    return {line.rpartition("|")[2].strip() for line in log.stderr.splitlines()}
+
+
 def extracting(slides, lake, *options):
     return ("extract", slides, "--encoder", "dinov2-small", "--name", "s", "--lake", lake, *options)

@@ -3,7 +3,6 @@
 import inspect
 import json
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pytest
 import slidelake
 from slidelake.cli import main
 from tests.bags import add, tile_counts
-from tests.commands import COMMAND, extracting, run
+from tests.commands import extracting, imported_by, run
 from tests.files import small_slide
 
 
@@ -22,12 +21,6 @@ def command(capsys, lake, monkeypatch):
     handler = signal.getsignal(signal.SIGTERM)
     yield lambda *words: (main(list(map(str, words))), *capsys.readouterr())
     signal.signal(signal.SIGTERM, handler)
-
-
-def imported_by(*words):
-    log = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], *words], capture_output=True, text=True)
-    assert log.returncode == 0, log.stderr[-500:]
-    return {line.rpartition("|")[2].strip() for line in log.stderr.splitlines()}
 
 
 def test_a_run_on_one_core_then_a_rerun_that_starts_no_ray(tmp_path, lake):

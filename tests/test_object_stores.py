@@ -22,6 +22,7 @@ from tests.bags import add, written
 from tests.commands import extracting, run
 from tests.data import real
 from tests.files import plan, small_slide, source_of, tissue, whole
+from tests.foreign import bag, clam, corners, ingest, npy, table, values
 from tests.seaweed import BUCKET, KEY, SECRET, s3_server
 
 SERVICE, FULL = pytest.mark.service, pytest.mark.full
@@ -68,6 +69,24 @@ def test_slides_on_s3_to_a_lake_on_s3(remote, tmp_path):
     said = "".join([tables, *(done.stdout + done.stderr for done in (first, second, refused))]).encode()
     stored = b"".join(storage.read_bytes(file.location) for file in storage.list_files(lake))
     assert not [word for word in (KEY, SECRET) if word.encode() in said + stored]
+
+
+@SERVICE
+def test_features_on_s3_to_a_lake_on_s3_and_out_again(remote, tmp_path):
+    job, lake = tmp_path / "job", f"{remote}/lake"
+    for slide_id in "ab":
+        clam(job, slide_id, values())
+    (job / "h5_files/b.h5").unlink()
+    npy(job / "more/c.npy", values())
+    table(job / "more/d.parquet", embedding=list(values()))
+    for path in job.glob("*/*"):
+        upload(path, f"{remote}/job/{path.parent.name}")
+    assert (ingest(f"{remote}/job", lake).done, ingest(f"{remote}/job", lake).skipped) == (4, 4)
+    assert ingest(job, lake).skipped == 4
+    exports = [slidelake.export("s", f"{remote}/out", format="clam", lake=lake) for _ in range(2)]
+    assert (exports[0].done, exports[1].skipped, ingest(f"{remote}/out", lake, "t").done) == (4, 4, 4)
+    assert all(np.array_equal(bag(lake, slide_id, "t").embeddings, values()) for slide_id in "abcd")
+    assert np.array_equal(bag(lake, "b", "t").coords, corners())
 
 
 @SERVICE
