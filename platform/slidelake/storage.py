@@ -10,6 +10,7 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -151,18 +152,24 @@ def read_bytes(location: str) -> bytes:
 
 
 def write_bytes(location: str, data: bytes | memoryview) -> None:
-    """Write a whole file. On a local disk it is flushed, and it appears whole or not at all."""
+    with writing(location) as file:
+        file.write(data)
+
+
+@contextmanager
+def writing(location: str) -> Iterator[BinaryIO]:
+    """A new file. On a local disk it is flushed, and it appears whole or not at all."""
     if is_remote(location):
         system, path = filesystem(location)
         with system.open_output_stream(path, compression=None) as stream:
-            stream.write(data)
+            yield stream
         return
     target = Path(location)
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f"_{target.name}.{os.urandom(4).hex()}.part")
     try:
         with draft.open("wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

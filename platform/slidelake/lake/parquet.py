@@ -17,11 +17,10 @@ def new_path() -> str:
 
 def write_file(table_location: str, path: str, rows: pa.Table, **encoding: Any) -> DataFile:
     """Write `rows`, which are sorted by `slide_id`. They are not in the table until they are committed."""
-    sink = pa.BufferOutputStream()
-    parquet.write_table(rows, sink, **encoding)
-    data = sink.getvalue()
-    storage.write_bytes(f"{table_location}/{path}", memoryview(data))
-    return DataFile(path, data.size, len(rows), rows["slide_id"][0].as_py(), rows["slide_id"][-1].as_py())
+    with storage.writing(f"{table_location}/{path}") as file:
+        parquet.write_table(rows, file, **encoding)
+        size = file.tell()
+    return DataFile(path, size, len(rows), rows["slide_id"][0].as_py(), rows["slide_id"][-1].as_py())
 
 
 def open_file(table_location: str, path: str) -> parquet.ParquetFile:

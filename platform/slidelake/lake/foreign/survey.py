@@ -13,11 +13,15 @@ from slidelake.lake.foreign.reading import blaming_the_file, describe, open_whol
 from slidelake.lake.foreign.statements import read_statement
 from slidelake.lake.recipes import INGESTED, Recipe
 from slidelake.slides.source import Source
+from slidelake.storage import is_remote
 
 _KEYS = ("level", "dimension", "encoder", "mpp", "tile", "overlap")
 # Headers are read until one kind of file leads by this many, or up to the most.
 _DECISIVE_LEAD = 16
 _MOST_FILES = 256
+# Remote files, and NumPy arrays in `.pt` files, have no header to read apart. Past this much a shorter lead will do.
+_COSTLY_BYTES = 256 << 20
+_COSTLY_LEAD = 5
 _MPP_TOLERANCE = 0.02
 
 
@@ -33,6 +37,7 @@ class Survey:
 def survey_files(sources: Sequence[Source]) -> Survey:
     """Files are drawn by a hash of their ids, so neither their order nor a run of odd names matters."""
     survey, kinds = Survey(), Counter[tuple[Any, ...]]()
+    cost = 0
     for source in sorted(sources, key=lambda source: hashlib.sha256(source.slide_id.encode()).digest()):
         try:
             with blaming_the_file(), open_whole(source.files[0]) as opened:
@@ -47,7 +52,11 @@ def survey_files(sources: Sequence[Source]) -> Survey:
         survey.stated[source.location] = stated
         kinds[stated.get("level") == "slide", *map(stated.get, _KEYS[1:])] += 1
         first, second, *_ = *sorted(kinds.values(), reverse=True), 0
-        if first - second >= _DECISIVE_LEAD or len(survey.stated) >= _MOST_FILES:
+        cost += source.files[0].size if contents.values is not None or is_remote(source.location) else 0
+        if (
+            first - second >= (_COSTLY_LEAD if cost > _COSTLY_BYTES else _DECISIVE_LEAD)
+            or len(survey.stated) >= _MOST_FILES
+        ):
             break
     return survey
 
