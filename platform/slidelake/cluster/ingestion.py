@@ -15,8 +15,10 @@ from slidelake.lake.recipes import as_stated
 from slidelake.lake.records import SlideRecord
 from slidelake.lake.resume import Backlog
 from slidelake.reports.tally import tally
+from slidelake.storage import is_remote
 
 _WAVE_SECONDS = 2.0
+_COMMITTING_SHARE = 0.1
 
 
 def ingest_files(
@@ -37,10 +39,11 @@ def ingest_files(
             raise StoppedError(f"Cannot commit to {features.tiles.location}: {error}") from error
         saved.extend(slide.record for slide in slides)
 
+    remote = any(map(is_remote, [features.tiles.location, *(source.location for source in sources)]))
     due = time.monotonic() + _WAVE_SECONDS
     with (
         tally("ingesting", len(sources)) as advance,
-        closing(spread(importer, sources, sum(source.size for source in sources))) as results,
+        closing(spread(importer, sources, sum(source.size for source in sources), remote)) as results,
     ):
         try:
             for source, result in results:
@@ -48,9 +51,10 @@ def ingest_files(
                 wave.append(imported.slide)
                 notes.update(imported.notes)
                 advance()
-                if time.monotonic() > due:
+                if (began := time.monotonic()) > due:
                     commit()
-                    due = time.monotonic() + _WAVE_SECONDS
+                    # A commit takes longer as the set grows, and the workers wait for it.
+                    due = began + max(_WAVE_SECONDS, (time.monotonic() - began) / _COMMITTING_SHARE)
         finally:
             if wave:
                 commit()

@@ -12,17 +12,24 @@ Result = TypeVar("Result")
 
 # Threads get through this much in about the time that Ray and its workers take to start.
 RAY_FROM_BYTES = 4 << 30
+_BYTES_PER_FILE = 256 << 10  # what opening and flushing one more file costs
 _THREADS = 4
+_REMOTE_THREADS = 16
 
 
 def spread(
-    function: Callable[[Item], Result | SlideError | StoppedError], items: Sequence[Item], total_bytes: int
+    function: Callable[[Item], Result | SlideError | StoppedError],
+    items: Sequence[Item],
+    total_bytes: int,
+    remote: bool,
 ) -> Generator[tuple[Item, Result | SlideError]]:
     """Each item with its result, as they finish. A `StoppedError` that `function` returns is raised.
 
     Only a few items are in flight, so memory does not grow with their number. Close it to stop early.
     """
-    results = _on_ray(function, items) if total_bytes >= RAY_FROM_BYTES else _on_threads(function, items)
+    big = total_bytes + _BYTES_PER_FILE * len(items) >= RAY_FROM_BYTES
+    threads = _REMOTE_THREADS if remote else _THREADS
+    results = _on_ray(function, items) if big else _on_threads(function, items, threads)
     try:
         for item, result in results:
             if isinstance(result, StoppedError):
@@ -32,13 +39,15 @@ def spread(
         results.close()
 
 
-def _on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Generator[tuple[Item, Result]]:
+def _on_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> Generator[tuple[Item, Result]]:
     waiting = iter(items)
     running: dict[Future[Result], Item] = {}
-    pool = ThreadPoolExecutor(_THREADS)
+    pool = ThreadPoolExecutor(threads)
     try:
         while True:
-            running |= {pool.submit(function, item): item for item in islice(waiting, 16 * _THREADS - len(running))}
+            running |= {pool.submit(function, item): item for item in islice(waiting, 16 * threads - len(running))}
             if not running:
                 return
             for finished in wait(running, return_when=FIRST_COMPLETED).done:

@@ -5,6 +5,7 @@ import os
 import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -127,8 +128,10 @@ class DeltaLog:
         """Swap files atomically. False, with nothing changed, if someone has committed since `refresh`."""
         if not add and not remove:
             return True
-        for file in add:  # Delta itself checks nothing
-            found = storage.find_file(f"{self.location}/{file.path}")
+        with ThreadPoolExecutor(16) as pool:
+            look = pool.map if storage.is_remote(self.location) else map
+            stored = list(look(storage.find_file, [f"{self.location}/{file.path}" for file in add]))
+        for file, found in zip(add, stored, strict=True):  # Delta itself checks nothing
             if not found or found.size != file.size:
                 raise StoppedError(f"{self.location}/{file.path} is missing or cut short, so it was not committed.")
         files, now = self.files, time.time_ns() // 10**6

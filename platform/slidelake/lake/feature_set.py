@@ -38,14 +38,14 @@ class FeatureSet:
 
     @classmethod
     def find(cls, lake: Lake, name: str) -> "FeatureSet | None":
-        locations = [lake.table(kind, name) for kind in SCHEMAS]
+        location = lake.table("tiles", name)
         # SQL ignores letter case, and so do some disks.
         names = lake.set_names()
         if name not in names and (twins := [other for other in names if other.lower() == name.lower()]):
             raise RefusedError(f"The lake has a set {twins[0]!r}, which differs from {name!r} only in case. Use that.")
-        tiles, vectors = map(DeltaLog.open, locations)
-        if tiles:
+        if tiles := DeltaLog.open(location):
             return cls(lake, name, tiles)
+        vectors = DeltaLog.open(lake.table("embeddings", name))
         ingested = vectors and is_ingested(json.loads(vectors.properties.get(_RECIPE_PROPERTY, "{}")))
         return cls(lake, name, vectors) if vectors and ingested else None
 

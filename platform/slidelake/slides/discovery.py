@@ -153,7 +153,7 @@ def _check_same(first: Source, second: Source) -> None:
     if os.path.realpath(first.location) != os.path.realpath(second.location):
         raise RefusedError(
             f"Two slides have the id {first.slide_id!r}: {first.location} and {second.location}. "
-            "Rename one, or list them in a manifest with a `slide_id` column."
+            "Leave one out, rename it, or list them in a manifest with a `slide_id` column."
         )
     if second.columns and (first.mpp, first.mask) != (second.mpp, second.mask):
         raise RefusedError(f"{first.location} is listed twice, with another `mpp` or `mask`. Keep one row.")

@@ -54,10 +54,9 @@ def export(options: ExportOptions) -> Export:
     exporter = Exporter(features.tiles.location, as_stated(features.recipe), folder, options.format, options.overwrite)
     totals: Counter[str] = Counter()
     failures, renamed = {}, {}
-    with (
-        tally("exporting", len(slides)) as advance,
-        closing(spread(exporter, slides, sum(file.size for file in features.tiles.files.values()))) as results,
-    ):
+    size = sum(file.size for file in features.tiles.files.values())
+    remote = storage.is_remote(folder) or storage.is_remote(features.tiles.location)
+    with tally("exporting", len(slides)) as advance, closing(spread(exporter, slides, size, remote)) as results:
         for (record, stem), result in results:
             advance()
             if isinstance(result, SlideError):

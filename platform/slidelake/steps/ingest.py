@@ -64,7 +64,7 @@ def ingest(options: IngestOptions) -> Ingested:
     lake, name = Lake(options.lake), options.name
     features = FeatureSet.find(lake, name)
     inputs = [options.files] if isinstance(options.files, str | Path) else options.files
-    sources, others = find_features(list(inputs), lake.location)
+    sources, others = find_features(list(inputs))
     said = {"encoder": our_name((options.encoder or "").strip()), "mpp": options.mpp, "tile": options.tile}
     given = {key: value for key, value in said.items() if value}
 

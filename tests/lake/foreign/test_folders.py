@@ -17,7 +17,7 @@ def test_any_part_of_a_clam_job_gives_coordinates_and_the_tile_size(tmp_path, la
     h5(tmp_path / "job/patches/never_encoded.h5", coords=corners())
     (tmp_path / "job/process_list_autogen.csv").write_text("slide_id,process\n")
     result = ingest(tmp_path / "job" / part, lake)
-    assert (result.done, result.failed, result.passed_over) == (1, 0, {} if part else {".csv": 1})
+    assert (result.done, result.failed, result.passed_over) == (1, 0, {} if part else {".csv": 1, ".h5": 1})
     assert (bag(lake).coords.tolist(), bag(lake).tile_px) == (corners().tolist(), 1024)
     assert [row["reader"] for row in rows(lake, "slides/s")] == ["pt" if "pt" in part else "h5"]
     assert (result.recipe["mpp"], result.recipe["tile"]) == (None, None)
@@ -50,6 +50,14 @@ def test_a_trident_job_states_its_recipe_even_with_pt_files(tmp_path, lake):
         ("pt", 512, None),
     ]
     assert np.array_equal(bag(lake, "b").coords, corners())
+
+
+def test_tridents_patches_state_the_scale_in_a_renamed_job(tmp_path, lake):
+    path = trident(tmp_path, "a", values(), "musk")
+    pt(path.with_suffix(".pt"), values())
+    path.unlink()
+    result = ingest((tmp_path / TRIDENT_JOB).rename(tmp_path / "mine"), lake)
+    assert (result.done, result.recipe["mpp"], bag(lake).tile_px) == (1, 0.5, 512)
 
 
 def test_panthers_two_folders_are_one_set(tmp_path, lake):
@@ -99,7 +107,8 @@ def test_a_lake_within_the_folder_is_not_taken_for_features(tmp_path, lake):
     npy(tmp_path / "a.npy", values())
     ingest(tmp_path, lake)
     again = ingest(tmp_path, lake)
-    assert (again.skipped, again.done, again.failed, again.passed_over) == (1, 0, 0, {})
+    assert (again.skipped, again.done, again.failed) == (1, 0, 0)
+    assert ingest(npy(lake / "embeddings/b.npy", values()).parent, lake).done == 1
 
 
 @pytest.mark.parametrize(("given", "message"), [("", "For slides, use"), ("a.svs", "No .h5"), ("no", "no file or")])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from slidelake.errors import SlideError
 
-FEATURE_KEYS = ("features", "feats", "embeddings", "embedding", "feature")
+FEATURE_KEYS = ("features", "feats", "embeddings", "embedding", "feature", "vector")
 COORD_KEYS = ("coords", "coordinates")
 
 MAX_VALUES = 1 << 30  # 4 GiB as float32

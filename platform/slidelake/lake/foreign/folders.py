@@ -23,11 +23,11 @@ _PAIRED = {"h5_files": "files", "pt_files": "files", "feats_h5": "feats", "feats
 _COORDINATES = re.compile(r"patches/(.+?)(?:_patches)?\.h5|[^/]*/(.+)_coords\.npy")
 
 
-def find_features(inputs: list[Input], lake: str) -> Found:
+def find_features(inputs: list[Input]) -> Found:
     """A source for each slide: its file of features and then, if it has one apart, its file of coordinates."""
     try:
         manifests, named, listings = sort_inputs(inputs)
-        listings = [[file for file in files if not file.location.startswith(f"{lake}/")] for files in listings]
+        listings = list(map(_without_tables, listings))
         listed = [file for files in listings for file in files]
         manifests = [*(file for file in listed if basename(file.location) == ID_LIST), *manifests]
         rows = {row.path: row for manifest in manifests for row in read_manifest(manifest)}
@@ -48,7 +48,9 @@ def find_features(inputs: list[Input], lake: str) -> Found:
     for file in {*readable, *beside}.difference(features):
         coordinates[_coordinates_of(file)].append(file)
     sources = [_source(file, coordinates[_stem(file)], rows.get(file.location)) for file in features]
-    others = {file for file in named + listed if file not in readable} - set(manifests)
+    never_encoded = [coordinates[slide] for slide in coordinates.keys() - {None, *map(_stem, features)}]
+    unused = {file for files in never_encoded for file in files}
+    others = {file for file in named + listed if file not in readable or file in unused} - set(manifests)
     return Found(distinct(sources), sorted(others))
 
 
@@ -64,6 +66,12 @@ def _find(row: ManifestRow) -> File:
     if file := storage.find_file(row.path):
         return file
     raise RefusedError(f"{row.place}: there is no file {row.path}. Mend the path, or delete the row.")
+
+
+def _without_tables(files: list[File]) -> list[File]:
+    """Less the files of Delta tables, since the lake may well be inside the folder."""
+    tables = {f"{dirname(dirname(file.location))}/" for file in files if _folder(file) == "_delta_log"}
+    return [file for file in files if not file.location.startswith(tuple(tables))]
 
 
 def _check_one_kind(files: list[File]) -> None:

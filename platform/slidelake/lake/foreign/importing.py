@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from slidelake import storage
 from slidelake.errors import SlideError, StoppedError
 from slidelake.lake.bags import SCHEMAS, Bag, Written, write_bag
-from slidelake.lake.foreign.contents import COORD_KEYS, Contents
+from slidelake.lake.foreign.patches import with_patches
 from slidelake.lake.foreign.placing import place
 from slidelake.lake.foreign.reading import (
     blaming_the_file,
@@ -76,12 +76,9 @@ class Importer:
         for file in source.files[1:]:
             with open_whole(file) as opened:
                 digests.append(digest(opened))
-                try:
-                    with blaming_the_file():
-                        if rows and self.recipe["level"] == "tile":
-                            contents = _joined(contents, read_contents(file, opened, COORD_KEYS), rows)
-                except SlideError:
-                    notes.append(_MISMATCHED)
+                joined = with_patches(contents, file, opened) if rows and self.recipe["level"] == "tile" else contents
+            notes += [] if joined else [_MISMATCHED]
+            contents = joined or contents
         statement = read_statement(source.location, contents.attributes)
         scans = {"manifest": source.mpp, "file": statement.scan_mpp, "option": self.slide_mpp}
         origin, mpp = next(((origin, mpp) for origin, mpp in scans.items() if mpp), (None, None))
@@ -110,14 +107,6 @@ class Importer:
         mpp, tile = self.recipe["mpp"], self.recipe["tile"]
         tile_um = statement.tile_um or (mpp and tile and mpp * tile)
         return statement.tile_px or (round(tile_um / scan_mpp) if tile_um and scan_mpp else None)
-
-
-def _joined(features: Contents, patches: Contents, rows: int) -> Contents:
-    """CLAM and TRIDENT encode tiles in the order of their `patches` file, which also states their size."""
-    own, listed = features.coords, np.asarray(patches.values)
-    if listed.shape != (rows, 2) or (own is not None and not np.array_equal(own.ravel(), listed.ravel())):
-        raise SlideError(_MISMATCHED)
-    return replace(features, coords=listed, attributes={**patches.attributes, **features.attributes})
 
 
 def _finite(values: NDArray[Any]) -> NDArray[np.float32]:

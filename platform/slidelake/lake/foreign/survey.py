@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from slidelake.errors import RefusedError, SlideError
+from slidelake.lake.foreign.contents import Contents
 from slidelake.lake.foreign.encoder_names import known_dimension
+from slidelake.lake.foreign.patches import with_patches
 from slidelake.lake.foreign.reading import blaming_the_file, describe, open_whole, read_contents, rows_and_dimension
 from slidelake.lake.foreign.statements import read_statement
 from slidelake.lake.recipes import INGESTED, Recipe
@@ -40,8 +42,8 @@ def survey_files(sources: Sequence[Source]) -> Survey:
     cost = 0
     for source in sorted(sources, key=lambda source: hashlib.sha256(source.slide_id.encode()).digest()):
         try:
-            with blaming_the_file(), open_whole(source.files[0]) as opened:
-                contents = read_contents(source.files[0], opened, header_only=True)
+            with blaming_the_file():
+                contents = _header(source)
                 stated = describe(contents, read_statement(source.location, contents.attributes))
         except SlideError as error:
             survey.failures[source.slide_id] = f"{source.location}: {error}"
@@ -59,6 +61,15 @@ def survey_files(sources: Sequence[Source]) -> Survey:
         ):
             break
     return survey
+
+
+def _header(source: Source) -> Contents:
+    with open_whole(source.files[0]) as opened:
+        contents = read_contents(source.files[0], opened, header_only=True)
+    for file in source.files[1:]:
+        with open_whole(file) as opened:
+            contents = with_patches(contents, file, opened) or contents
+    return contents
 
 
 def agrees(key: str, one: Any, other: Any) -> bool:
