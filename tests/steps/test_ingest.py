@@ -16,7 +16,7 @@ from slidelake.cluster import spreading
 from slidelake.errors import RefusedError, StoppedError
 from slidelake.lake.foreign.placing import UNSTATED_UNIT
 from tests.bags import listed_counts, rows, tile_counts
-from tests.commands import Running, imported_by, run
+from tests.commands import imported_by, run
 from tests.data import real
 from tests.foreign import TRIDENT_JOB, bag, corners, h5, ingest, npy, values
 
@@ -67,24 +67,27 @@ def test_another_file_does_not_take_a_slides_place(tmp_path, lake):
         ingest(npy(tmp_path / "y/a.npy", values(seed=1)), lake)
 
 
-def test_a_killed_run_leaves_whole_slides_and_the_next_finishes(tmp_path, lake):
-    for number in range(400):
+KILLED_BETWEEN_THE_TWO_COMMITS = """
+import os, signal, sys, time
+from slidelake import cli
+from slidelake.cluster import ingestion
+from slidelake.lake.feature_set import FeatureSet
+
+ingestion._WAVE_SECONDS = 0
+FeatureSet.update_ledger = lambda *_: (time.sleep(0.5), os.kill(os.getpid(), signal.SIGKILL))
+cli.main(sys.argv[4:])
+"""
+
+
+def test_a_killed_run_leaves_whole_slides_and_no_process_and_the_next_finishes(tmp_path, lake):
+    for number in range(20):
         h5(tmp_path / f"in/{number}.h5", features=values(3))
     arguments = ("ingest", tmp_path / "in", "--name", "s", "--lake", lake)
-    # Short waves, so that there is a commit to kill it after.
-    hurry = (
-        "import sys, slidelake.cli as c, slidelake.cluster.ingestion as i; i._WAVE_SECONDS = 0; c.main(sys.argv[4:])"
-    )
-    running = Running(*arguments, before=(sys.executable, "-c", hurry))
-    running.wait_for(lambda: len(list(lake.glob("tiles/s/_delta_log/*.json"))) > 2)
-    running.family()
-    running.process.send_signal(signal.SIGKILL)
-    assert running.finish().survivors() == []
-    saved = tile_counts(lake)
-    assert (set(saved.values()), len(saved) < 400) == ({3}, True)
+    killed = run(*arguments, before=(sys.executable, "-c", KILLED_BETWEEN_THE_TWO_COMMITS), code=-signal.SIGKILL)
+    assert (bool(killed.seen), killed.survivors(), list(tile_counts(lake).values())) == (True, [], [3])
 
-    assert run(*arguments).value["skipped"] == len(saved)
-    assert tile_counts(lake) == listed_counts(lake) == {str(number): 3 for number in range(400)}
+    assert run(*arguments).value["skipped"] == 1
+    assert tile_counts(lake) == listed_counts(lake) == {str(number): 3 for number in range(20)}
 
 
 def test_a_lake_that_cannot_be_written_stops_the_run_and_blames_no_file(tmp_path, lake, monkeypatch):
