@@ -19,6 +19,14 @@ for name in [name for name in os.environ if name in ("SLIDELAKE_LAKE", "RAY_ADDR
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+
+
 @pytest.fixture
 def lake(tmp_path):
     return tmp_path / "lake"

@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-import pytest
-
 DATA = Path(os.environ.get("SLIDELAKE_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
 CMU = DATA / "slides" / "cmu_small_region.svs"
 
@@ -12,6 +10,8 @@ CMU = DATA / "slides" / "cmu_small_region.svs"
 def need(thing, what):
     """`thing`, if this machine has it. Otherwise the test skips or, in CI, fails."""
     if not thing:
+        import pytest  # the GPU benchmark runs without it
+
         (pytest.fail if os.environ.get("SLIDELAKE_TEST_REQUIRE_ALL") else pytest.skip)(f"needs {what}")
     return thing
 

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from PIL import Image
 from torchvision.transforms import v2
-from transformers import AutoModel
 
 TRANSFORM = v2.Compose(
     [
@@ -28,6 +27,8 @@ class TimedModel:
     """Notes when each batch ends, so that the steady rate leaves out all start-up."""
 
     def __init__(self):
+        from transformers import AutoModel
+
         self.model = AutoModel.from_pretrained("facebook/dinov2-small").eval()
         self.batches = []
 
@@ -58,8 +59,8 @@ def lazyslide(options, model):
 
 
 class Tiles(torch.utils.data.Dataset):
-    def __init__(self, path, boxes):
-        self.path, self.boxes, self.slide = path, boxes, None
+    def __init__(self, path, boxes, tile=256, transform=TRANSFORM):
+        self.path, self.boxes, self.tile, self.transform, self.slide = path, boxes, tile, transform, None
 
     def __len__(self):
         return len(self.boxes)
@@ -70,7 +71,7 @@ class Tiles(torch.utils.data.Dataset):
         self.slide = self.slide or openslide.OpenSlide(self.path)
         x, y, side = self.boxes[index]
         tile = self.slide.read_region((x, y), 0, (side, side)).convert("RGB")
-        return TRANSFORM(tile.resize((256, 256), Image.Resampling.BICUBIC))
+        return self.transform(tile.resize((self.tile, self.tile), Image.Resampling.BICUBIC))
 
 
 def plain_loop(options, model):

@@ -1,5 +1,6 @@
 """Large slides made of real tissue pixels, for the benchmarks."""
 
+import io
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import numpy as np
 import tifffile
 from PIL import Image
 
+from slidelake.slides.readers.base import Region
+from slidelake.slides.readers.tiff import TiffReader
+from slidelake.slides.synthetic import paint_tissue
 from tests.data import CMU, DATA
 
 FOLDER = Path(__file__).parents[2] / ".bench"
@@ -33,8 +37,11 @@ def tissue_patch(tissue="cmu"):
 
     The CMU slide was scanned at 20x, so it has more detail in each pixel, and larger JPEG tiles, than a 40x scan.
     """
-    if tissue == "cmu":
-        patch = tifffile.imread(CMU)[1790:2953, 760:1601]
+    if tissue == "synthetic":
+        patch = paint_tissue(2400, 2400, mpp=0.25, seed=0)[600:1800, 600:1800]
+    elif tissue == "cmu":
+        with TiffReader(str(CMU)) as reader:
+            patch = reader.read(0, Region(760, 1790, 841, 1163))
     else:
         patch = tifffile.imread(DATA / "slides" / "OS-1-detail.ome.tif")
     patch = np.concatenate([patch, patch[::-1]])
@@ -50,7 +57,7 @@ def slide(layout):
     tile_px = round(128 / layout.mpp)
     side, margin = (layout.tiles + 8) * tile_px, 4 * tile_px
     codec = {
-        "ycbcr": {"compression": "jpeg", "compressionargs": {"level": 70}},
+        "ycbcr": {"compression": "jpeg", "photometric": "ycbcr", "subsampling": (2, 2)},
         "rgb": {"compression": "jpeg", "compressionargs": {"level": 70, "outcolorspace": "rgb"}, "subsampling": (1, 1)},
         "jpeg2000": {"compression": 33005, "compressionargs": {"level": 36, "codecformat": "j2k"}},
     }[layout.codec]
@@ -60,17 +67,23 @@ def slide(layout):
         for downsample in (1, 4, 16):
             # Cropped to a multiple of the coarsest level, so that every level repeats in step.
             pixels = np.asarray(patch.crop((0, 0, patch.width // 16 * 16, patch.height // 16 * 16)).reduce(downsample))
+            stored = _stored_tiles(pixels, side // downsample, margin // downsample, layout.stored_px)
             tiff.write(
-                _stored_tiles(pixels, side // downsample, margin // downsample, layout.stored_px),
+                map(_jpeg, stored) if layout.codec == "ycbcr" else stored,
                 shape=(side // downsample, side // downsample, 3),
                 dtype="uint8",
                 tile=(layout.stored_px, layout.stored_px),
-                photometric="rgb",
                 description=description,
                 metadata=None,
-                **codec,
+                **{"photometric": "rgb", **codec},
             )
     return path.with_suffix(".part").rename(path)
+
+
+def _jpeg(tile):
+    """By Pillow, since a GPU host may lack tifffile's codecs."""
+    Image.fromarray(tile).save(data := io.BytesIO(), "jpeg", quality=70)
+    return data.getvalue()
 
 
 def _stored_tiles(patch, side, margin, stored_px):

@@ -6,7 +6,7 @@ from slidelake.encoders.weights import Encoder
 
 def load_runtime(encoder: Encoder, device: Device, threads: int) -> Runtime:
     """OpenVINO on the CPU, unless it cannot reproduce the model; PyTorch otherwise."""
-    if device == "cpu":
+    if device == "cpu" or encoder.is_graph:
         from slidelake.encoders.openvino_graph import converted_graph
         from slidelake.encoders.openvino_runtime import OpenVinoRuntime
 

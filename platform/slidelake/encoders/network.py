@@ -1,18 +1,17 @@
 """An encoder as one PyTorch module, from pixel values to embeddings."""
 
 import copy
-import re
 from pathlib import Path
+from pickle import UnpicklingError
+from pkgutil import resolve_name
 from typing import Any
 
-import timm
 import torch
-from safetensors.torch import load_file
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from slidelake.encoders.catalogue import EncoderSpec
+from slidelake.encoders.spec import EncoderSpec
 from slidelake.errors import RefusedError
 
 
@@ -27,11 +26,20 @@ class Network(nn.Module):
         self.backbone = _load_backbone(spec, weights)
         self.register_buffer("mean", 255 * torch.tensor(spec.transform.mean).view(1, 3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(spec.transform.std).view(1, 3, 1, 1))
+        self.dtype = torch.float32
         self.eval().requires_grad_(False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        embeddings: Tensor = self.backbone((pixels.float() - self.mean) / self.std)
-        return embeddings
+        embeddings: Tensor = self.backbone(((pixels.float() - self.mean) / self.std).to(self.dtype))
+        return embeddings.float()
+
+    def cast(self, device: str, dtype: torch.dtype) -> "Network":
+        """A copy that computes in `dtype` on `device`. Normalising stays in float32."""
+        weights = {id(w): nn.Parameter(w.to(device, dtype), requires_grad=False) for w in self.parameters()}
+        network = copy.deepcopy(self, memo=weights).to(device)
+        network.backbone.to(dtype)
+        network.dtype = dtype
+        return network
 
     def pruned(self) -> "Network":
         """The same function on the same weights, less the work that pooling throws away."""
@@ -44,7 +52,6 @@ class Network(nn.Module):
         shortcut = ClassTokenBlock(last)
         # timm's attention has optional parts; the shortcut is taken only where it changes nothing.
         tokens = torch.randn(2, 5, model.embed_dim, generator=torch.Generator().manual_seed(0))
-        tokens = tokens.to(self.mean.device)
         if not torch.allclose(shortcut(tokens), last(tokens)[:, :1], atol=1e-3, rtol=1e-3):
             return self
         network = copy.deepcopy(self, memo={id(weight): weight for weight in self.parameters()})
@@ -78,48 +85,18 @@ class ClassTokenBlock(nn.Module):
 
 
 def _load_backbone(spec: EncoderSpec, weights: Path) -> Any:
-    state = load_file(weights)
-    model: Any = timm.create_model(spec.architecture, num_classes=0, **spec.arguments)
     try:
-        if spec.layout == "transformers-dinov2":
-            state = _from_transformers_dinov2(state, model.patch_embed.grid_size)
-        else:
-            # timm's loader knows each architecture's older key names, but is strict only if it keeps the classifier.
-            overlay = {"state_dict": state}
-            whole = timm.create_model(spec.architecture, True, pretrained_cfg_overlay=overlay, **spec.arguments)
-            needed = model.state_dict()
-            state = {name: tensor for name, tensor in whole.state_dict().items() if name in needed}
-        model.load_state_dict(state)
-    except (RuntimeError, KeyError) as error:
-        raise RefusedError(f"{weights} does not hold the weights of {spec.name}: {str(error)[:400]}") from error
-    if spec.pooling == "layer3-mean":
-        model.layer4 = nn.Identity()
-    return model
-
-
-_DINOV2_NAMES = (
-    (r"^embeddings\.cls_token", "cls_token"),
-    (r"^embeddings\.position_embeddings", "pos_embed"),
-    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
-    (r"^encoder\.layer", "blocks"),
-    (r"attention\.output\.dense", "attn.proj"),
-    (r"attention\.attention", "attn"),
-    (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
-    (r"^layernorm", "norm"),
-)
-
-
-def _from_transformers_dinov2(state: dict[str, Tensor], grid: tuple[int, int]) -> dict[str, Tensor]:
-    """A transformers DINOv2 checkpoint under timm's names, with its positions resampled to `grid`."""
-    renamed = {}
-    for name, tensor in state.items():
-        for pattern, replacement in _DINOV2_NAMES:
-            name = re.sub(pattern, replacement, name)
-        renamed[name] = tensor
-    del renamed["embeddings.mask_token"]  # used in pretraining only
-    for name in [name for name in renamed if ".query." in name]:
-        parts = [renamed.pop(name.replace("query", part)) for part in ("query", "key", "value")]
-        renamed[name.replace("query", "qkv")] = torch.cat(parts)
-    # transformers resamples without antialiasing, timm with it; the features differ visibly.
-    renamed["pos_embed"] = timm.layers.resample_abs_pos_embed(renamed["pos_embed"], list(grid), antialias=False)
-    return renamed
+        return resolve_name(spec.builder)(spec, weights)
+    except UnpicklingError as error:
+        raise RefusedError(
+            f"{weights} is damaged, or holds more than tensors, and reading those objects could run code. "
+            "Download it again, or save its state_dict alone."
+        ) from error
+    except MemoryError:
+        raise
+    except Exception as error:  # a file that is not what it should be fails in any way at all
+        reason = f"it lacks {error.args[0]}" if isinstance(error, KeyError) else str(error)[:400] or "it is cut short"
+        raise RefusedError(
+            f"{weights.resolve()} does not hold the weights of {spec.name}: {reason.rstrip('.')}. "
+            "If it is the right file, delete it and download it again."
+        ) from error

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from slidelake.encoders.catalogue import Transform
-from slidelake.encoders.openvino_graph import INT8_GRAPH, import_openvino
+from slidelake.encoders.openvino_graph import INT8_GRAPH
+from slidelake.encoders.openvino_import import import_openvino
 from slidelake.encoders.openvino_int8 import ACTIVATION_GROUP, has_vnni
-from slidelake.encoders.runtime import Embeddings, Precision, Runtime
+from slidelake.encoders.runtime import Embeddings, Runtime
+from slidelake.encoders.spec import Precision, Transform
 from slidelake.pixels import Pixels
 
 # Two tiles' activations stay in a core's cache, and larger batches are no faster.

@@ -6,11 +6,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from slidelake.encoders.catalogue import Transform
+from slidelake.encoders.spec import Precision, Transform
 from slidelake.pixels import Pixels, resize
 
 Embeddings = NDArray[np.float32]
-Precision = Literal["int8", "float16", "bfloat16", "float32"]
 Device = Literal["cpu", "cuda"]
 
 

@@ -1,85 +1,133 @@
-"""The CUDA runtime. It also serves, on the CPU, the models that OpenVINO cannot reproduce."""
+"""The GPU runtime. It also serves, on the CPU, the models that OpenVINO cannot reproduce."""
 
+import gc
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from slidelake.encoders.device_resize import fit_on_device
 from slidelake.encoders.network import Network
-from slidelake.encoders.runtime import Device, Embeddings, Precision, Runtime
+from slidelake.encoders.runtime import Device, Embeddings, Runtime
+from slidelake.encoders.spec import Precision
 from slidelake.encoders.weights import Encoder
 from slidelake.errors import RefusedError
 from slidelake.pixels import Pixels
 
+_SMALL_BATCH = 8
+
 
 class TorchRuntime(Runtime):
-    """Tiles cross to the device as uint8 and are resized and normalised there.
+    """Tiles cross to the device as pinned uint8, and are resized and normalised there.
 
-    Each calling thread has its own CUDA stream, so one call's copies overlap another's compute.
+    They cross on a stream of their own, so one thread's copy overlaps the compute that another has queued.
     """
 
     name = "pytorch"
 
     def __init__(self, encoder: Encoder, device: Device, threads: int) -> None:
         super().__init__(encoder.spec.transform)
-        if device == "cuda" and not torch.cuda.is_available():
+        self._on_gpu = device == "cuda"
+        if self._on_gpu and not torch.cuda.is_available():
             raise RefusedError(
                 "This machine has a GPU, but PyTorch cannot use it. Install a PyTorch build that suits "
                 "its driver, or pass --device cpu."
             )
         torch.set_num_threads(threads)
         torch.backends.cudnn.allow_tf32 = False  # on by default, and float32 must mean float32
-        self._device = device
-        self._batch = 128 if device == "cuda" else 8
-        self.precisions = ("float16", "bfloat16", "float32") if device == "cuda" else ("bfloat16", "float32")
-        if device == "cuda":
-            native_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            native_bfloat16 = torch.cpu._is_avx512_bf16_supported()
-        if not native_bfloat16:
-            self.precisions = tuple(precision for precision in self.precisions if precision != "bfloat16")
-        self._plain = Network(encoder.spec, encoder.weights()).to(device)
-        self._pruned = self._plain.pruned()
-        self._local = threading.local()
+        self.precisions = _precisions(device, encoder.spec.precision)
+        # Powers of two, like the parcels, so that no batch but a run's last is short.
+        self.batch = (128 if self.transform.crop <= 256 else 32) if self._on_gpu else _SMALL_BATCH
+        self._encoder, self._device = encoder, device
+        self._network = Network(encoder.spec, encoder.weights())
+        self._models: dict[Precision, Callable[[Tensor], Tensor]] = {}
+        self._queueing = threading.Lock()
+        self._uploads = torch.cuda.Stream() if self._on_gpu else None
 
     def encode_plain(self, tiles: Pixels) -> Embeddings:
-        fitted = np.stack([self._fit(tile, exact=True) for tile in tiles])
-        with torch.inference_mode():
-            batches = torch.from_numpy(fitted).permute(0, 3, 1, 2).split(self._batch)
-            return torch.cat([self._plain(batch.to(self._device)) for batch in batches]).cpu().numpy()
+        def encode() -> Embeddings:
+            network = self._network.cast(self._device, torch.float32)
+            batches = pixels.split(min(self.batch, _SMALL_BATCH))
+            return torch.cat([network(batch.to(self._device)) for batch in batches]).cpu().numpy()
+
+        pixels = torch.from_numpy(self._fit_exactly(tiles)).permute(0, 3, 1, 2)
+        return self._within_memory(encode)
 
     def _encode(self, tiles: Pixels, precision: Precision, exact: bool) -> Embeddings:
+        def encode() -> Embeddings:
+            uploaded = self._upload(tiles)
+            with self._queueing:
+                model = self._model(precision)
+                results = [
+                    model(batch.permute(0, 3, 1, 2) if exact else fit_on_device(batch, self.transform, resizing))
+                    for batch in uploaded.split(self.batch)
+                ]
+                embeddings = torch.cat(results).to("cpu", non_blocking=True)
+                arrived = torch.cuda.Event(blocking=True) if self._on_gpu else None  # it waits without spinning
+                if arrived:
+                    arrived.record()
+            if arrived:
+                arrived.synchronize()
+            return embeddings.numpy().copy()  # out of the pinned memory
+
         if exact:  # the device's resize rounds a few pixels the other way
-            tiles = np.stack([self._fit(tile, exact=True) for tile in tiles])
-        on_gpu = self._device == "cuda"
-        staged = torch.empty(tiles.shape, dtype=torch.uint8, pin_memory=on_gpu)
+            tiles = self._fit_exactly(tiles)
+        resizing = torch.float16 if self._on_gpu and precision != "float32" else torch.float32
+        return self._within_memory(encode)
+
+    def _fit_exactly(self, tiles: Pixels) -> Pixels:
+        return np.stack([self._fit(tile, exact=True) for tile in tiles])
+
+    def _upload(self, tiles: Pixels) -> Tensor:
+        staged = torch.empty(tiles.shape, dtype=torch.uint8, pin_memory=self._on_gpu)
         staged.numpy()[:] = tiles
-        autocast = torch.autocast(self._device, getattr(torch, precision), enabled=precision != "float32")
-        with torch.inference_mode(), self._stream():
-            results = []
-            for batch in staged.to(self._device, non_blocking=True).split(self._batch):
-                fitted = batch.permute(0, 3, 1, 2) if exact else self._fit_on_device(batch)
-                with autocast:
-                    results.append(self._pruned(fitted).float())
-            return torch.cat(results).cpu().numpy()
+        if not self._uploads:
+            return staged
+        with torch.cuda.stream(self._uploads):
+            return staged.to(self._device)  # it waits for this stream alone
 
-    def _fit_on_device(self, tiles: Tensor) -> Tensor:
-        """uint8 [B, T, T, 3] to float [B, 3, crop, crop], as Pillow does it: across, round, down, round."""
-        transform = self.transform
-        pixels = tiles.permute(0, 3, 1, 2).float()
-        if tiles.shape[1] != transform.resize:
-            for size in ((tiles.shape[1], transform.resize), (transform.resize, transform.resize)):
-                pixels = functional.interpolate(pixels, size, mode=transform.interpolation, antialias=True)
-                pixels = pixels.add_(0.5).floor_().clamp_(0, 255)
-        return pixels[:, :, transform.window, transform.window]
+    def _model(self, precision: Precision) -> Callable[[Tensor], Tensor]:
+        if precision not in self._models:
+            network = self._network.pruned().cast(self._device, getattr(torch, precision))
+            model: Callable[[Tensor], Tensor] = network
+            if self._on_gpu and precision != "float32":
+                from slidelake.encoders.cuda_graph import Replay
+                from slidelake.encoders.fused_blocks import fuse_blocks
 
-    def _stream(self) -> AbstractContextManager[object]:
-        if self._device != "cuda":
-            return nullcontext()
-        if not hasattr(self._local, "stream"):
-            self._local.stream = torch.cuda.Stream()
-            self._local.stream.wait_stream(torch.cuda.default_stream())  # where the weights were copied
-        return torch.cuda.stream(self._local.stream)
+                # Other networks may do what a graph cannot record, and the small ones outrun the readers anyway.
+                if fuse_blocks(network):
+                    model = Replay(network, self.batch, self.transform.crop)
+            self._models[precision] = model
+        return self._models[precision]
+
+    def _within_memory(self, encode: Callable[[], Embeddings]) -> Embeddings:
+        """Halve the batch for good, as often as the device's memory runs out."""
+        while True:
+            tried = self.batch
+            try:
+                with torch.no_grad():
+                    return encode()
+            except torch.OutOfMemoryError:
+                if tried == 1:
+                    raise RefusedError(
+                        f"The GPU has too little free memory for {self._encoder.spec.name}, even one tile at a time. "
+                        "Stop what else is using it, or pass --device cpu."
+                    ) from None
+            with self._queueing:
+                if self._on_gpu:
+                    torch.cuda.synchronize()  # another thread's batch may still be using a graph
+                self.batch = min(self.batch, tried // 2)
+                self._models.clear()
+                gc.collect()
+                torch.cuda.empty_cache()
+
+
+def _precisions(device: Device, published: Precision) -> tuple[Precision, ...]:
+    if device == "cpu":
+        return ("bfloat16", "float32") if torch.cpu._is_avx512_bf16_supported() else ("float32",)
+    if not torch.cuda.is_bf16_supported(including_emulation=False):
+        return ("float16", "float32")
+    # float16 has three more bits. Authors who chose bfloat16 may need its range.
+    return ("bfloat16", "float16", "float32") if published == "bfloat16" else ("float16", "bfloat16", "float32")

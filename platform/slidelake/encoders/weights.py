@@ -1,73 +1,123 @@
 """Finding an encoder's weights, and knowing them by their hash."""
 
 import hashlib
-from dataclasses import dataclass
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from slidelake.encoders.catalogue import EncoderSpec
+from slidelake.encoders import hub
+from slidelake.encoders.spec import EncoderSpec
 from slidelake.errors import RefusedError
+
+# A file this large takes longer to hash than a rerun with nothing to do, so its hash is remembered.
+_REMEMBERED_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """An encoder tied to particular weights. It holds no path, so it means the same on every node."""
+    """An encoder tied to particular weights. It means the same on every node."""
 
     spec: EncoderSpec
     sha256: str
+    is_graph: bool = False
+    """An ONNX file or a SavedModel, which OpenVINO runs on the CPU."""
 
     @classmethod
     def resolve(cls, spec: EncoderSpec) -> "Encoder":
-        """Fetch and check the weights now, so that a run cannot fail on them later."""
-        return cls(spec, _sha256(_fetch(spec)))
+        """Fetch the weights now, so that a run cannot lack them later."""
+        path = _fetch(spec)
+        is_graph = path.suffix.lower() in (".onnx", ".pb")
+        if spec.config and not is_graph:
+            spec = replace(spec, arguments=read_json(hub.fetch(spec, [spec.config])))
+        return cls(replace(spec, files=(path.name,)), _sha256(path), is_graph)
 
     def weights(self) -> Path:
         """This node's copy of the weights."""
-        path = _fetch(self.spec)
+        spec = self.spec
+        if spec.path and not Path(spec.path).exists():
+            raise RefusedError(f"A node of the cluster has no {spec.path}. Put the weights where every node sees them.")
+        path = _fetch(spec)
         if _sha256(path) != self.sha256:
             raise RefusedError(
-                f"{path} is not the {self.spec.name} weights that the run began with. "
-                "Give every node the same Hugging Face cache."
+                f"{path} is not the {spec.name} weights that the run began with. "
+                "Give every node the same file, or the same Hugging Face cache."
             )
         return path
 
+    def check_loads(self) -> None:
+        """Refuse a user's file that is not this encoder's, before a set records its hash."""
+        if self.is_graph:
+            from slidelake.encoders.openvino_graph import converted_graph
 
-def cached_weights(spec: EncoderSpec) -> Path | None:
-    """The weights file, if this machine has it."""
-    from huggingface_hub import try_to_load_from_cache
+            converted_graph(self)
+        elif self.spec.path:
+            from slidelake.encoders.network import Network
 
-    found = try_to_load_from_cache(spec.repository, spec.file)
-    return Path(found) if isinstance(found, str) else None
+            Network(self.spec, self.weights())
+
+
+def is_at_hand(spec: EncoderSpec) -> bool:
+    """Whether the encoder can be used with no download."""
+    own_file = spec.path and Path(spec.path).is_file()
+    return bool((own_file or hub.at_hand(spec, spec.files)) and (not spec.config or hub.at_hand(spec, [spec.config])))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slidelake"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise RefusedError(f"{path} is not a JSON object ({error}). Download it again.") from error
 
 
 def _fetch(spec: EncoderSpec) -> Path:
-    from safetensors import SafetensorError, safe_open
-
-    # The cache comes first: the hub is asked nothing once the weights are here.
-    path = cached_weights(spec) or _download(spec)
-    try:
-        safe_open(path, framework="numpy")
-    except (SafetensorError, OSError) as error:
-        raise RefusedError(
-            f"The {spec.name} weights at {path.resolve()} are damaged ({error}). "
-            "Delete that file and run again to download them."
-        ) from error
+    if spec.config and not spec.path:
+        hub.fetch(spec, [spec.config])  # the small file first: it shows at once whether access is granted
+    path = Path(spec.path) if spec.path and Path(spec.path).is_file() else hub.fetch(spec, spec.files)
+    for part in shards(path):
+        hub.fetch(spec, [part.name])
+    with path.open("rb") as file:
+        if file.read(20).startswith(b"version https://git-"):
+            raise RefusedError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`, or download them.")
     return path
 
 
-def _download(spec: EncoderSpec) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(spec.repository, spec.file))
-    except Exception as error:  # the hub's, its HTTP client's and the disk's errors share no base
-        raise RefusedError(
-            f"The {spec.name} weights are not on this machine and could not be downloaded from "
-            f"https://huggingface.co/{spec.repository} ({type(error).__name__}). Run "
-            f"`hf download {spec.repository} {spec.file}` where there is internet, and point HF_HOME "
-            "at a copy of that cache."
-        ) from error
+def shards(path: Path) -> list[Path]:
+    if not path.name.endswith(".index.json"):
+        return []
+    return sorted({path.with_name(Path(name).name) for name in read_json(path).get("weight_map", {}).values()})
 
 
 def _sha256(path: Path) -> str:
+    """One file's own hash or, for a model in several files, the hash of theirs."""
+    parts = [path, *shards(path)]
+    if path.suffix.lower() == ".pb":
+        parts += sorted(path.parent.glob("variables/variables.*"))
+    elif path.suffix.lower() == ".onnx":
+        from slidelake.encoders.graph_files import external_data
+
+        parts += external_data(path)
+    digests = [_file_sha256(part) for part in parts]
+    return digests[0] if len(parts) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+def _file_sha256(path: Path) -> str:
+    facts = path.stat()
+    identity = (path.resolve(), facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+    note = cache_folder() / "hashes" / hashlib.sha256(repr(identity).encode()).hexdigest()
+    with suppress(OSError):
+        if len(digest := note.read_text()) == 64:
+            return digest
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if facts.st_size >= _REMEMBERED_BYTES:
+        with suppress(OSError):
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.write_text(digest)
+    return digest

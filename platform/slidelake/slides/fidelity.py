@@ -49,7 +49,7 @@ def read_sample(plan: SlidePlan, count: int) -> Sample:
             with open_slide(plan.source, "openslide") as reference:
                 reread = read_tiles(reference, Route("openslide", "exact"), plan.tiling, corners)
             plain = reread if reread[1].any() and reference.levels[0].width == plan.size[0] else plain
-        except UnsupportedError:
+        except (UnsupportedError, ModuleNotFoundError):  # the GPU benchmark runs where OpenSlide is not installed
             pass
     readable = np.logical_and.reduce([plain[1], *(mask for _, mask in reads.values())])
     return Sample(plain[0][readable], {decoding: tiles[readable] for decoding, (tiles, _) in reads.items()})

@@ -66,7 +66,7 @@ def extract(options: ExtractOptions) -> Summary | Estimate:
     command again does only what is missing, failed or changed.
     """
     started = time.perf_counter()
-    from slidelake.encoders.catalogue import find_encoder
+    from slidelake.encoders.lookup import find_encoder
     from slidelake.encoders.weights import Encoder
     from slidelake.lake.feature_set import FeatureSet
     from slidelake.lake.lake import Lake
