@@ -12,12 +12,9 @@ from dataclasses import asdict, is_dataclass
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import slidelake
-from slidelake.errors import RefusedError, SlidelakeError
+from slidelake.errors import RESUME, RefusedError, SlidelakeError
 from slidelake.reports.terminal import printable, table
-from slidelake.steps.verb import Option
-
-_SHOWN_ROWS = 1000
-_RESUME = "What had finished is saved. Run the same command to go on."
+from slidelake.steps.verb import Option, TextLimit
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,16 +27,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = vars(_parser().parse_args(words or ["--help"]))
         arguments.pop("json", None)
-        # A table of tiles may not fit in memory, let alone on a screen.
-        capped = arguments["verb"] == "sql" and not as_json and "limit" not in arguments
-        arguments |= {"limit": _SHOWN_ROWS + 1} if capped else {}
-        result = getattr(slidelake, arguments.pop("verb"))(**arguments)
-        print(_to_json(result) if as_json else _to_text(result, capped), flush=True)
+        verb = getattr(slidelake, arguments.pop("verb"))
+        limit = None if as_json or not verb.text_limit or verb.text_limit.option in arguments else verb.text_limit
+        arguments |= {limit.option: limit.rows + 1} if limit else {}  # the extra row tells that there are more
+        result = verb(**arguments)
+        print(_to_json(result) if as_json else _to_text(result, limit), flush=True)
     except SlidelakeError as error:
         refused = isinstance(error, RefusedError)
-        return _fail(str(error) if refused else f"{error}\n{_RESUME}", as_json, 2 if refused else 1)
+        return _fail(str(error) if refused else f"{error}\n{RESUME}", as_json, 2 if refused else 1)
     except KeyboardInterrupt:
-        return _fail(f"Interrupted. {_RESUME}", as_json, 130)
+        return _fail(f"Interrupted. {RESUME}", as_json, 130)
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
@@ -106,13 +103,13 @@ def _add_option(command: argparse.ArgumentParser, option: Option) -> None:
         command.add_argument(option.flag, required=option.required, metavar=metavar, **settings)
 
 
-def _to_text(result: Any, capped: bool) -> str:
+def _to_text(result: Any, limit: TextLimit | None) -> str:
     if is_dataclass(result):
         return str(result)
-    shown = result.slice(0, _SHOWN_ROWS) if capped else result
+    shown = result.slice(0, limit.rows) if limit else result
     text = table(result.column_names, zip(*(column.to_pylist() for column in shown.columns), strict=True))
-    if len(result) > len(shown):
-        text += "\n... and more. Use --limit, --json, or COPY (...) TO 'rows.csv'."
+    if limit and len(result) > len(shown):
+        text += f"\n... and more. {limit.advice}"
     return text
 
 

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+RESUME = "What had finished is saved. Run the same command to go on."
+
 
 class SlidelakeError(Exception):
     """The base of every error that slidelake raises on purpose."""

@@ -16,14 +16,14 @@ _MAX_PARENT_PATH = 24  # Ray's sockets go under it, and their whole path must fi
 
 
 @contextmanager
-def scratch_folder() -> Iterator[str]:
-    """A private folder, which is gone after the block however this process ends."""
+def scratch_folder(last_words: str) -> Iterator[str]:
+    """A private folder, which is gone after the block however this process ends. A kill prints `last_words`."""
     parent = environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     parent = parent if len(parent) <= _MAX_PARENT_PATH else "/tmp"
     Path(parent).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="sl", dir=parent, ignore_cleanup_errors=True) as folder:
         janitor = subprocess.Popen(
-            [sys.executable, "-P", __file__, folder],
+            [sys.executable, "-P", __file__, last_words, folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             start_new_session=True,  # out of Ctrl-C's reach
@@ -55,10 +55,5 @@ def _clear_up(folder: str) -> None:
 
 if __name__ == "__main__":
     sys.stdin.read()  # returns when the driver is gone
-    _clear_up(sys.argv[1])
-    # Ray ends a driver without a word when one of its own processes dies.
-    print(
-        "slidelake: The run was killed, or Ray was, as happens when memory runs out. "
-        "What had finished is saved. Run the same command to go on.",
-        file=sys.stderr,
-    )
+    _clear_up(sys.argv[2])
+    print(sys.argv[1], file=sys.stderr)

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from slidelake.cluster.janitor import scratch_folder
 from slidelake.cluster.quiet import quiet_logs, silent_start
-from slidelake.errors import RefusedError
+from slidelake.errors import RESUME, RefusedError
 from slidelake.slides.staging import FOLDER_VARIABLE
 
 # Ray's processes inherit these. HOME is left alone, so workers find the user's credentials.
@@ -23,6 +23,8 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 _CONNECT_SECONDS = 20
+# Ray ends a driver without a word when one of its own processes dies.
+_KILLED = f"slidelake: The run was killed, or Ray was, as happens when memory runs out. {RESUME}"
 _SYSTEM_CONFIG = {
     # Ray ends a spare worker after a second, and importing a new one's libraries takes longer than that.
     "idle_worker_killing_time_threshold_ms": 120_000,
@@ -46,7 +48,7 @@ def ray_session() -> Iterator[None]:
             ray._private.auto_init_hook.enable_auto_connect = False
             address = os.environ.get("RAY_ADDRESS") or "local"
             if address == "local":
-                scratch = stack.enter_context(scratch_folder())
+                scratch = stack.enter_context(scratch_folder(_KILLED))
                 stack.enter_context(_private_token())
                 start = partial(_embed, scratch)
             else:

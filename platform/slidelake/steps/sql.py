@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from annotated_types import Ge
 
-from slidelake.steps.verb import Help, LakeOptions, verb
+from slidelake.steps.verb import Help, LakeOptions, TextLimit, verb
 
 if TYPE_CHECKING:
     import pyarrow
+
+# A table of tiles may not fit in memory, let alone on a screen.
+_SHOWN = TextLimit("limit", 1000, "Use --limit, --json, or COPY (...) TO 'rows.csv'.")
 
 
 @dataclass(frozen=True)
@@ -16,11 +19,11 @@ class SqlOptions(LakeOptions):
     query: Annotated[str, Help("a DuckDB query, in which each table is KIND.NAME, such as tiles.dinov2_small")]
     _: KW_ONLY
     limit: Annotated[
-        int | None, Ge(0), Help("the most rows to return (default: all, or 1,000 if printed as text)", "N")
+        int | None, Ge(0), Help(f"the most rows to return (default: all, or {_SHOWN.rows:,} if printed as text)", "N")
     ] = None
 
 
-@verb(SqlOptions)
+@verb(SqlOptions, _SHOWN)
 def sql(options: SqlOptions) -> "pyarrow.Table":
     """Query the lake with SQL."""
     from slidelake.lake.lake import Lake

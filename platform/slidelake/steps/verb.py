@@ -26,6 +26,15 @@ class Help:
 
 
 @dataclass(frozen=True)
+class TextLimit:
+    """How many of a verb's rows are printed as text, unless its `option` is given. `advice` follows a cut table."""
+
+    option: str
+    rows: int
+    advice: str
+
+
+@dataclass(frozen=True)
 class LakeOptions:
     lake: Annotated[
         str | Path | None,
@@ -54,7 +63,10 @@ class Option:
 
 
 class Verb(Generic[Arguments, Result]):
-    def __init__(self, options: Callable[Arguments, Any], run: Callable[[Any], Result]) -> None:
+    def __init__(
+        self, options: Callable[Arguments, Any], run: Callable[[Any], Result], text_limit: TextLimit | None
+    ) -> None:
+        self.text_limit = text_limit
         self._options_class: Any = options
         self._run = run
         self.__name__ = run.__name__
@@ -84,9 +96,11 @@ class Verb(Generic[Arguments, Result]):
         return self._run(options)
 
 
-def verb(options: Callable[Arguments, Options]) -> Callable[[Callable[[Options], Result]], Verb[Arguments, Result]]:
+def verb(
+    options: Callable[Arguments, Options], text_limit: TextLimit | None = None
+) -> Callable[[Callable[[Options], Result]], Verb[Arguments, Result]]:
     """Make `function(options)` callable with the options' own arguments, validated."""
-    return lambda run: Verb(options, run)
+    return lambda run: Verb(options, run, text_limit)
 
 
 def _plain(value: object) -> object:
