@@ -72,6 +72,8 @@ def test_a_verbs_command_has_its_functions_options(name, capsys):
     [
         ([], "required: --encoder"),
         (["--encoder", "dino"], "no encoder 'dino'"),
+        (["--encoder", "resnet50", "--encoder", "dino"], "no encoder 'dino'"),
+        (["--encoder", "resnet50", "--encoder", "dinov2-small", "--name", "n" * 90], "cannot name a table"),
         (["--encoder", "resnet50", "--mpp", "0"], "--mpp cannot be '0'"),
         (["--encoder", "resnet50", "--mpp", "nan"], "--mpp cannot be 'nan'"),
         (["--encoder", "resnet50", "--tile", "big"], "--tile cannot be 'big'"),

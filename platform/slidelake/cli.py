@@ -98,7 +98,8 @@ def _add_option(command: argparse.ArgumentParser, option: Option) -> None:
     elif option.type is bool:
         command.add_argument(option.flag, action="store_true", **settings)
     else:
-        settings |= {"action": "extend", "nargs": "+"} if many else {}
+        if many:
+            settings |= {"action": "append"} if option.help.repeated else {"action": "extend", "nargs": "+"}
         metavar = "|".join(choices) or option.help.metavar
         command.add_argument(option.flag, required=option.required, metavar=metavar, **settings)
 

@@ -16,6 +16,20 @@ class Piece:
     route: Route
     tiling: Tiling
     corners: Corners
+    sets: tuple[str, ...] = ()
+    """The feature sets whose encoders are to have these tiles."""
+
+
+def share(pieces: Iterable[Piece]) -> list[Piece]:
+    """Merge the pieces that ask for the same pixels, so that those are read once for all of their sets.
+
+    Pieces for the same sets come out side by side, which keeps each encoder's batches full.
+    """
+    merged: dict[tuple[Source, Route, bytes], Piece] = {}
+    for piece in pieces:
+        key = (piece.source, piece.route, piece.corners.tobytes())
+        merged[key] = replace(piece, sets=merged[key].sets + piece.sets) if key in merged else piece
+    return sorted(merged.values(), key=lambda piece: piece.sets)
 
 
 def pack(slides: Iterable[Piece], size: int) -> Iterator[list[Piece]]:

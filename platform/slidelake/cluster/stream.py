@@ -1,7 +1,7 @@
 """The hot path on Ray Data: read tasks stream uint8 tiles into an actor pool of encoders."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,9 +23,12 @@ _IN_FLIGHT = 4  # parcels sent to each encoder, of which it works on two
 
 
 def encode_parcels(
-    parcels: Sequence[Sequence[Piece]], encoder: Encoder, resources: ResourcePlan, precision: Precision, exact: bool
+    parcels: Sequence[Sequence[Piece]],
+    encoders: Mapping[str, tuple[Encoder, Precision]],
+    resources: ResourcePlan,
+    exact: bool,
 ) -> Iterator[pa.Table]:
-    """Each parcel's rows with their embeddings, in no set order.
+    """Each parcel's rows with their embeddings, in no set order. `encoders` has each set's, by its name.
 
     A parcel whose reader keeps dying is left out, so the caller must count what arrives.
     """
@@ -51,7 +54,7 @@ def encode_parcels(
         )
         embeddings = tiles.map_batches(
             EncodeTiles,
-            fn_constructor_args=(encoder, resources, precision, exact, tile),
+            fn_constructor_args=(encoders, resources, exact, tile),
             batch_size=None,
             batch_format="pyarrow",
             zero_copy_batch=True,

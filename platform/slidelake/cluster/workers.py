@@ -1,7 +1,9 @@
 """What runs in Ray's workers. A fault in one slide is returned as data, so that it stops no other."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +12,7 @@ import pyarrow as pa
 from slidelake.cluster.parcels import Piece
 from slidelake.cluster.resources import ResourcePlan
 from slidelake.encoders.loading import load_runtime
-from slidelake.encoders.runtime import Precision
+from slidelake.encoders.runtime import Embeddings, Precision
 from slidelake.encoders.weights import Encoder
 from slidelake.errors import SlideError
 from slidelake.pixels import Pixels
@@ -53,6 +55,7 @@ def read_parcel(parcel: Sequence[Piece]) -> pa.Table:
     return pa.table(
         {
             "slide_id": [piece.source.slide_id for piece in parcel for _ in piece.corners],
+            "sets": pa.array([piece.sets for piece in parcel for _ in piece.corners], pa.list_(pa.string())),
             "x": x,
             "y": y,
             "pixels": _to_column(pixels),
@@ -79,34 +82,58 @@ def _read_piece(piece: Piece, out: Pixels) -> Mask:
 
 
 class EncodeTiles:
-    """The actor: it swaps a parcel's `pixels` for `embedding`."""
+    """The actor. It holds every set's encoder, and swaps a parcel's `pixels` for each one's embeddings."""
 
-    def __init__(self, encoder: Encoder, resources: ResourcePlan, precision: Precision, exact: bool, tile: int) -> None:
-        self._runtime = load_runtime(encoder, resources.device, resources.encoder_threads)
-        self._precision: Precision = precision
-        self._exact, self._tile = exact, tile
-        # Compile now, and learn the embedding's length.
-        self._dimension = self._runtime.encode(np.zeros((1, tile, tile, 3), np.uint8), precision, exact=exact).shape[1]
+    def __init__(
+        self, encoders: Mapping[str, tuple[Encoder, Precision]], resources: ResourcePlan, exact: bool, tile: int
+    ) -> None:
+        self._encoders = {name: _SetEncoder(*encoder, resources, exact, tile) for name, encoder in encoders.items()}
+        self._tile = tile
         self._busy_until = 0.0
 
     def __call__(self, parcel: pa.Table) -> pa.Table:
         started = time.perf_counter()
         pixels = from_column(parcel["pixels"], np.uint8).reshape(-1, self._tile, self._tile, 3)
-        readable = parcel["readable"].to_numpy()
-        embeddings = np.zeros((len(parcel), self._dimension), np.float32)
-        if readable.any():
-            tiles = pixels if readable.all() else pixels[readable]
-            try:
-                embeddings[readable] = self._runtime.encode(tiles, self._precision, exact=self._exact)
-            except (RuntimeError, MemoryError) as error:
-                errors = pa.repeat(f"The encoder failed: {error}"[:500], len(parcel))
-                parcel = parcel.drop_columns("error").append_column("error", errors)
+        readable, sets = parcel["readable"].to_numpy(), parcel["sets"].to_pylist()
+        rows = parcel.drop_columns(["pixels", "error"])
+        for name, encoder in self._encoders.items():
+            embeddings, error = encoder.encode(pixels, readable & [name in names for names in sets])
+            rows = rows.append_column(f"embedding/{name}", _to_column(embeddings))
+            rows = rows.append_column(f"error/{name}", pa.repeat(error, len(rows)) if error else parcel["error"])
         # Calls overlap, so each counts only the time since the one before it ended.
         started, self._busy_until = max(started, self._busy_until), time.perf_counter()
         seconds = pa.array(np.full(len(parcel), max(0, self._busy_until - started) / len(parcel)))
-        rows = parcel.drop_columns("pixels").append_column("encode_seconds", seconds)
-        rows = rows.append_column("encoded_at", pa.repeat(time.time(), len(parcel)))
-        return rows.append_column("embedding", _to_column(embeddings))
+        rows = rows.append_column("encode_seconds", seconds)
+        return rows.append_column("encoded_at", pa.repeat(time.time(), len(parcel)))
+
+
+class _SetEncoder:
+    def __init__(self, encoder: Encoder, precision: Precision, resources: ResourcePlan, exact: bool, tile: int) -> None:
+        runtime = load_runtime(encoder, resources.device, resources.encoder_threads)
+        self._encode = partial(runtime.encode, precision=precision, exact=exact)
+        # Compile now, and learn the embedding's length.
+        self._dimension = self._encode(np.zeros((1, tile, tile, 3), np.uint8)).shape[1]
+
+    def encode(self, pixels: Pixels, wanted: Mask) -> tuple[Embeddings, str | None]:
+        """[N, D], of which only the `wanted` rows mean anything, and none if there is an error."""
+        embeddings = np.zeros((len(pixels), self._dimension), np.float32)
+        if wanted.any():
+            try:
+                embeddings[wanted] = self._encode(pixels if wanted.all() else pixels[wanted])
+            except (RuntimeError, MemoryError) as error:
+                return embeddings, f"The encoder failed: {error}"[:500]
+        return embeddings, None
+
+
+def deliveries(rows: pa.Table) -> Iterator[tuple[str, str, pa.Table]]:
+    """An encoded parcel, taken apart: a set's name, a slide's id, and its rows with that set's embedding and error."""
+    start = 0
+    for (slide_id, sets), run in groupby(zip(rows["slide_id"].to_pylist(), rows["sets"].to_pylist(), strict=True)):
+        piece = rows.slice(start, len(list(run)))
+        start += len(piece)
+        for name in sets:
+            own = {f"embedding/{name}": "embedding", f"error/{name}": "error"}
+            yield name, slide_id, piece.rename_columns(own)
 
 
 def _to_column(array: np.ndarray) -> pa.Array:

@@ -1,8 +1,10 @@
 """What `extract` returns. Each prints as its summary, and its fields are the `--json` value."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from slidelake.reports.terminal import count, duration, failure_lines, printable, size
+
+_DRY_RUN = "This was a dry run: nothing was written."
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class Summary:
     runtime: str | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     """Wall time for total, starting, planning, checking and extracting. Reading, encoding and writing
-    overlap within extracting, and are summed over workers."""
+    overlap within extracting, and are summed over workers. With several sets, total is the command's,
+    writing is this set's, and the rest are those of the pass that it shared."""
     failures: dict[str, str] = field(default_factory=dict)
     passed_over: dict[str, int] = field(default_factory=dict)
     """How many files of each extension were not taken for slides."""
@@ -64,6 +67,21 @@ class Summary:
 
 
 @dataclass(frozen=True)
+class Summaries:
+    """Of several encoders, in the order given."""
+
+    sets: list[Summary]
+
+    @property
+    def exit_code(self) -> int:
+        return max(summary.exit_code for summary in self.sets)
+
+    def __str__(self) -> str:
+        summaries = [str(replace(summary, passed_over={})) for summary in self.sets]
+        return "\n\n".join([*summaries, *_passed_over(self.sets[0].passed_over)])
+
+
+@dataclass(frozen=True)
 class Estimate:
     name: str
     slides: int
@@ -73,11 +91,15 @@ class Estimate:
     """Among the sampled slides."""
     tiles: int = 0
     hours: float = 0
+    """With several sets, this one's share of its pass."""
     disk_bytes: int = 0
     runtime: str | None = None
     passed_over: dict[str, int] = field(default_factory=dict)
 
     def __str__(self) -> str:
+        return "\n".join([*self.lines(), *_passed_over(self.passed_over), _DRY_RUN])
+
+    def lines(self) -> list[str]:
         lines = [f"{self.name}: {count(self.slides, 'slide')} to extract, {self.skipped:,} already in the set"]
         if self.tiles:
             lines.append(
@@ -86,7 +108,22 @@ class Estimate:
             )
         if self.failures:
             lines += ["Would fail:", *failure_lines(self.failures)]
-        return "\n".join([*lines, *_passed_over(self.passed_over), "This was a dry run: nothing was written."])
+        return lines
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Of several encoders, in the order given, with their totals."""
+
+    sets: list[Estimate]
+    hours: float
+    disk_bytes: int
+
+    def __str__(self) -> str:
+        lines = [line for estimate in self.sets for line in estimate.lines()]
+        if self.hours:
+            lines.append(f"In all: about {duration(3600 * self.hours)} and {size(self.disk_bytes)}")
+        return "\n".join([*lines, *_passed_over(self.sets[0].passed_over), _DRY_RUN])
 
 
 def _passed_over(counts: dict[str, int]) -> list[str]:

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -21,10 +21,13 @@ _LOG_SECONDS = 10
 class Progress:
     """A live line on a terminal or in a notebook; in a log, a plain line every ten seconds."""
 
-    def __init__(self, slides: int, slide_bytes: int) -> None:
-        self.runtime: str | None = None
+    def __init__(self, slides: int, slide_bytes: int, note: str = "") -> None:
         self.seconds: dict[str, float] = defaultdict(float)
-        self.statuses: Counter[str] = Counter()
+        self._note = note
+        self._saves: Counter[Hashable] = Counter()
+        self._failed: set[Hashable] = set()
+        self._finished = 0
+        self._saving = threading.Lock()  # each set commits in a thread of its own
         self._slides, self._slide_bytes = slides, slide_bytes
         self._phase = "starting"
         self._planned_slides = self._planned_bytes = self._planned_tiles = self._tiles = 0
@@ -76,6 +79,14 @@ class Progress:
         self.seconds["reading"] += read_seconds
         self.seconds["encoding"] += encode_seconds
 
+    def saved(self, slide: Hashable, sets: int, *, failed: bool) -> None:
+        """One of the `sets` that need `slide` has saved it. It is finished when all have, and failed if any says so."""
+        with self._saving:
+            self._saves[slide] += 1
+            self._finished += self._saves[slide] == sets
+            if failed:
+                self._failed.add(slide)
+
     @property
     def tiles_per_second(self) -> float | None:
         """The steady rate, from the start of encoding to the latest parcel. A run of under a second has none."""
@@ -83,6 +94,9 @@ class Progress:
         return self._tiles / seconds if seconds >= 1 else None
 
     def line(self) -> str:
+        return f"{self._state()} ({self._note})" if self._note else self._state()
+
+    def _state(self) -> str:
         if self._phase == "planning":
             return f"planning: {self._planned_slides:,}/{self._slides:,} slides, {self._planned_tiles:,} tiles"
         if self._phase != "extracting":
@@ -90,9 +104,9 @@ class Progress:
                 self._phase
             ]
         total = self._expected_tiles()
-        parts = [f"{self.statuses.total():,}/{self._slides:,} slides", f"{self._tiles:,}/{total:,} tiles"]
-        if self.statuses["failed"]:
-            parts.insert(1, f"{self.statuses['failed']:,} failed")
+        parts = [f"{self._finished:,}/{self._slides:,} slides", f"{self._tiles:,}/{total:,} tiles"]
+        if self._failed:
+            parts.insert(1, f"{len(self._failed):,} failed")
         if rate := self.tiles_per_second:
             parts += [f"{rate:,.1f} tiles/s", f"{duration(max(0, total - self._tiles) / rate)} left"]
         return f"extracting: {', '.join(parts)}"

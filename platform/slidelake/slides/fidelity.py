@@ -21,6 +21,14 @@ _EXACT_COSINE = 0.9999
 
 
 @dataclass(frozen=True)
+class Group:
+    """Slides that one check serves: those of one kind that the same feature sets need."""
+
+    kind: str
+    sets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Sample:
     """The same few tiles of one slide, as the plain pipeline reads them and by each decoding."""
 
@@ -30,7 +38,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Verdict:
-    """The fastest decoding that passed, with its mean cosine. None if even `exact` differs from OpenSlide."""
+    """A decoding that passed, with its mean cosine. None if even `exact` differs from OpenSlide."""
 
     decoding: Decoding | None
     cosine: float | None = None
@@ -55,31 +63,66 @@ def read_sample(plan: SlidePlan, count: int) -> Sample:
     return Sample(plain[0][readable], {decoding: tiles[readable] for decoding, (tiles, _) in reads.items()})
 
 
-def choose_path(
-    runtime: Runtime, samples: Mapping[str, Sequence[Sample]], *, exact: bool
-) -> tuple[Precision, dict[str, Verdict]]:
-    """The fastest precision that suits every kind of slide in `samples`, and each kind's decoding.
+def choose_paths(
+    runtimes: Mapping[str, Runtime], samples: Mapping[Group, Sequence[Sample]], *, exact: bool
+) -> dict[str, tuple[Precision, dict[Group, Verdict]]]:
+    """For each set in `runtimes`, its precision and the decoding of each group that it needs.
 
-    Decoding steps up before precision does, since it costs less.
+    The precision is the one that the set would have alone. A group's decoding is the fastest that passes for all
+    of its sets, so that its tiles are read once. If there is none, each set takes the fastest that passes for it.
     """
-    references = {
-        kind: runtime.encode_plain(np.concatenate([s.plain for s in group])) for kind, group in samples.items()
+    judges = {
+        name: _Judge(runtime, {group: few for group, few in samples.items() if name in group.sets}, exact)
+        for name, runtime in runtimes.items()
     }
-    for precision in runtime.precisions[-1:] if exact else runtime.precisions:
-        verdicts = {kind: _judge(runtime, precision, samples[kind], references[kind], exact) for kind in samples}
-        if all(verdict.decoding for verdict in verdicts.values()):
-            break
-    return precision, verdicts
+    verdicts: dict[str, dict[Group, Verdict]] = {name: {} for name in runtimes}
+    for group, few in samples.items():
+        agreed = next((d for d in few[0].decoded if all(judges[name].passes(group, d) for name in group.sets)), None)
+        for name in group.sets:
+            verdicts[name][group] = judges[name].verdict(group, agreed or judges[name].fastest(group))
+    errors = [judge.error for judge in judges.values() if judge.error]
+    if len(errors) == len(judges):  # no set is left to go on for
+        raise errors[0]
+    return {name: (judge.precision, verdicts[name]) for name, judge in judges.items()}
 
 
-def _judge(runtime: Runtime, precision: Precision, group: Sequence[Sample], plain: Embeddings, exact: bool) -> Verdict:
-    for decoding in group[0].decoded:
-        if decoding == "exact" or not exact:
-            tiles = np.concatenate([sample.decoded[decoding] for sample in group])
-            similarity = cosines(runtime.encode(tiles, precision, exact=exact), plain)
-            if _passes(similarity, exact):
-                return Verdict(decoding, float(similarity.mean()))
-    return Verdict(None)
+class _Judge:
+    """One encoder at the fastest precision that suits all of `samples`. Nothing is encoded unasked, or twice."""
+
+    def __init__(self, runtime: Runtime, samples: Mapping[Group, Sequence[Sample]], exact: bool) -> None:
+        self._runtime, self._samples, self._exact = runtime, samples, exact
+        self._plain: dict[Group, Embeddings] = {}
+        self.error: Exception | None = None
+        # Decoding steps up before precision does, since it costs less.
+        for precision in runtime.precisions[-1:] if exact else runtime.precisions:
+            self.precision: Precision = precision
+            self._measured: dict[tuple[Group, Decoding], NDArray[np.float64]] = {}
+            if all(map(self.fastest, samples)):
+                break
+
+    def fastest(self, group: Group) -> Decoding | None:
+        return next((decoding for decoding in self._samples[group][0].decoded if self.passes(group, decoding)), None)
+
+    def passes(self, group: Group, decoding: Decoding) -> bool:
+        return (decoding == "exact" or not self._exact) and _passes(self._similarity(group, decoding), self._exact)
+
+    def verdict(self, group: Group, decoding: Decoding | None) -> Verdict:
+        return Verdict(decoding, float(self._similarity(group, decoding).mean()) if decoding else None)
+
+    def _similarity(self, group: Group, decoding: Decoding) -> NDArray[np.float64]:
+        if (group, decoding) not in self._measured:
+            try:
+                self._measured[group, decoding] = self._measure(group, decoding)
+            except (RuntimeError, MemoryError) as error:  # it fails this check, and stops no other encoder
+                self._measured[group, decoding], self.error = np.array([np.nan]), error
+        return self._measured[group, decoding]
+
+    def _measure(self, group: Group, decoding: Decoding) -> NDArray[np.float64]:
+        few = self._samples[group]
+        if group not in self._plain:
+            self._plain[group] = self._runtime.encode_plain(np.concatenate([sample.plain for sample in few]))
+        tiles = np.concatenate([sample.decoded[decoding] for sample in few])
+        return cosines(self._runtime.encode(tiles, self.precision, exact=self._exact), self._plain[group])
 
 
 def _passes(similarity: NDArray[np.float64], exact: bool) -> bool:

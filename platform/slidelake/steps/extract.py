@@ -1,10 +1,8 @@
 """`extract`: slides to tile embeddings."""
 
-import re
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,24 +11,28 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from annotated_types import Ge, Gt, Le
 
 from slidelake.errors import RefusedError
-from slidelake.reports.extraction import Estimate, Summary
+from slidelake.reports.extraction import Estimate, Estimates, Summaries, Summary
 from slidelake.steps.verb import Help, LakeOptions, verb
 
 if TYPE_CHECKING:
-    from slidelake.cluster.extraction import Extraction
+    from slidelake.cluster.passes import Pass, Target
     from slidelake.encoders.weights import Encoder
-    from slidelake.lake.feature_set import FeatureSet
-    from slidelake.lake.resume import Backlog
-    from slidelake.reports.progress import Progress
+    from slidelake.lake.lake import Lake
     from slidelake.slides.settings import TileSettings
+    from slidelake.slides.source import Source
 
 
 @dataclass(frozen=True)
 class ExtractOptions(LakeOptions):
     slides: Annotated[Sequence[str | Path] | str | Path, Help("slide files, folders, globs or .csv manifests", "SLIDE")]
     _: KW_ONLY
-    encoder: Annotated[str, Help("dinov2-small, resnet50 or timm:NAME", "E")]
-    name: Annotated[str | None, Help("the feature set to add to (default: the encoder's name)", "SET")] = None
+    encoder: Annotated[
+        Sequence[str] | str,
+        Help("dinov2-small, resnet50 or timm:NAME; repeat the flag for several", "E", repeated=True),
+    ]
+    name: Annotated[
+        str | None, Help("the feature set to add to (default: the encoder's name); SET_ENCODER for several", "SET")
+    ] = None
     mpp: Annotated[
         float | None, Ge(0.01), Le(100), Help("microns per pixel to encode at (default: the encoder's)", "X")
     ] = None
@@ -59,74 +61,82 @@ class ExtractOptions(LakeOptions):
 
 
 @verb(ExtractOptions)
-def extract(options: ExtractOptions) -> Summary | Estimate:
+def extract(options: ExtractOptions) -> Summary | Summaries | Estimate | Estimates:
     """Encode the tissue of slides into a feature set.
 
     Each slide is committed to tiles/SET as it finishes, with a row in slides/SET. Running the same
-    command again does only what is missing, failed or changed.
+    command again does only what is missing, failed or changed. Several encoders make a set each, and
+    read each tile once where their scales agree.
     """
     started = time.perf_counter()
-    from slidelake.encoders.catalogue import find_encoder
-    from slidelake.encoders.weights import Encoder
-    from slidelake.lake.feature_set import FeatureSet
+    from slidelake.cluster.passes import Reading, in_passes
     from slidelake.lake.lake import Lake
-    from slidelake.lake.resume import find_backlog
     from slidelake.slides.discovery import find_slides
     from slidelake.slides.file_kinds import suffix
-    from slidelake.slides.settings import TileSettings
 
     lake = Lake(options.lake)
-    name = options.name or re.sub("[^A-Za-z0-9]", "_", options.encoder.lower())
-    existing = FeatureSet.find(lake, name)
+    if options.name:
+        lake.table("tiles", options.name)  # a bad name is refused before any weights are fetched
     sources, others = find_slides(options.slides, with_images=options.slide_mpp is not None)
     passed_over = dict(Counter(suffix(file) or "no extension" for file in others).most_common())
     _check_installed(options.reader)
-    spec = find_encoder(options.encoder)
-    encoder = Encoder.resolve(spec)
-    settings = TileSettings(
-        mpp=options.mpp or spec.mpp,
-        tile=options.tile or spec.tile,
-        overlap=options.overlap,
-        min_tissue=options.min_tissue,
-        keep_ink=options.keep_ink,
-        icc=options.icc,
-        stain=options.stain,
-    )
-    recipe = _recipe(encoder, settings, options.exact)
-    if existing:
-        existing.check_recipe(recipe)
-    records, lost = (existing.records(), existing.lost_files()) if existing else ({}, set())
-    backlog = find_backlog(name, sources, records, options.slide_mpp, lost)
-    skipped = len(backlog.finished)
-    if existing and not options.dry_run:
-        existing.update_ledger(backlog.moved)
-    if not backlog.pending:
-        if options.dry_run:
-            return Estimate(name, 0, skipped, passed_over=passed_over)
-        seconds = {"total": time.perf_counter() - started}
-        return Summary(name, lake.location, skipped=skipped, seconds=seconds, passed_over=passed_over)
+    targets = _targets(options, lake, sources)
+    reading = Reading(options.slide_mpp, options.reader, options.exact)
 
-    from slidelake.reports.progress import Progress
+    if options.dry_run:
+        estimated = {t.name: Estimate(t.name, 0, t.skipped) for t in targets}
+        estimated |= in_passes(targets, reading, options.device, _estimate)
+        estimates = [replace(estimate, passed_over=passed_over) for estimate in estimated.values()]
+        totals = sum(e.hours for e in estimates), sum(e.disk_bytes for e in estimates)
+        return Estimates(estimates, *totals) if len(estimates) > 1 else estimates[0]
 
-    progress = Progress(len(backlog.pending), sum(source.size for source in backlog.pending))
-    with progress.shown(), ExitStack() as ray:
-        with progress.phase("starting"):
-            job = _start(ray, options, encoder, settings, progress)
-        if options.dry_run:
-            from slidelake.cluster.estimation import estimate
+    for target in targets:
+        if target.existing:
+            target.existing.update_ledger(target.backlog.moved)
+    done = {t.name: Summary(t.name, lake.location, skipped=t.skipped) for t in targets}
+    done |= in_passes(targets, reading, options.device, partial(_run, lake))
+    total = {"total": time.perf_counter() - started}
+    summaries = [replace(s, seconds=total | s.seconds, passed_over=passed_over) for s in done.values()]
+    return Summaries(summaries) if len(summaries) > 1 else summaries[0]
 
-            return replace(estimate(job, name, backlog.pending, skipped), passed_over=passed_over)
-        totals = _run(job, existing or FeatureSet.open_or_create(lake, name, recipe), backlog)
-    return Summary(
-        name,
-        lake.location,
-        skipped=skipped,
-        tiles_per_second=progress.tiles_per_second,
-        runtime=progress.runtime,
-        seconds={"total": time.perf_counter() - started, **progress.seconds},
-        passed_over=passed_over,
-        **totals,
-    )
+
+def _targets(options: ExtractOptions, lake: "Lake", sources: Sequence["Source"]) -> list["Target"]:
+    """Each encoder's set. Whatever can be refused is refused here, before anything is written."""
+    from slidelake.cluster.passes import Target, name_sets
+    from slidelake.lake.feature_set import FeatureSet
+    from slidelake.lake.resume import find_backlog
+    from slidelake.slides.settings import TileSettings
+
+    encoders = _encoders([options.encoder] if isinstance(options.encoder, str) else options.encoder)
+    if not encoders:
+        raise RefusedError("--encoder is an empty list. Name at least one.")
+    targets = []
+    for name, encoder in zip(name_sets(list(encoders), options.name), encoders.values(), strict=True):
+        settings = TileSettings(
+            mpp=options.mpp or encoder.spec.mpp,
+            tile=options.tile or encoder.spec.tile,
+            overlap=options.overlap,
+            min_tissue=options.min_tissue,
+            keep_ink=options.keep_ink,
+            icc=options.icc,
+            stain=options.stain,
+        )
+        recipe = _recipe(encoder, settings, options.exact)
+        if existing := FeatureSet.find(lake, name):
+            existing.check_recipe(recipe)
+        records, lost = (existing.records(), existing.lost_files()) if existing else ({}, set())
+        backlog = find_backlog(name, sources, records, options.slide_mpp, lost)
+        targets.append(Target(name, encoder, settings, recipe, existing, backlog))
+    return targets
+
+
+def _encoders(texts: Sequence[str]) -> dict[str, "Encoder"]:
+    """Each encoder once, with its weights checked, under the first text that names it."""
+    from slidelake.encoders.catalogue import find_encoder
+    from slidelake.encoders.weights import Encoder
+
+    specs = [find_encoder(text) for text in texts]  # a misspelling is refused before any download
+    return {texts[n]: Encoder.resolve(spec) for n, spec in enumerate(specs) if spec not in specs[:n]}
 
 
 def _recipe(encoder: "Encoder", settings: "TileSettings", exact: bool) -> dict[str, Any]:
@@ -149,42 +159,13 @@ def _check_installed(reader: str | None) -> None:
         raise RefusedError('--reader cucim needs cuCIM. On Linux, run `pip install ".[cucim]"` in the checkout.')
 
 
-def _start(
-    ray: ExitStack, options: ExtractOptions, encoder: "Encoder", settings: "TileSettings", progress: "Progress"
-) -> "Extraction":
-    from slidelake.cluster.session import ray_session
+def _estimate(job: "Pass") -> dict[str, Estimate]:
+    from slidelake.cluster.estimation import estimate_pass
 
-    ray.enter_context(ray_session())
-
-    from slidelake.cluster.extraction import Extraction
-    from slidelake.cluster.resources import cluster_nodes, plan_resources
-    from slidelake.slides.plan import plan_slide
-
-    resources = plan_resources(cluster_nodes(), options.device)
-    plan = partial(
-        plan_slide, settings=settings, slide_mpp=options.slide_mpp, reader_name=options.reader, band=resources.band
-    )
-    return Extraction(encoder, plan, options.exact, options.reader is None, resources, progress)
+    return estimate_pass(job)
 
 
-def _run(job: "Extraction", features: "FeatureSet", backlog: "Backlog") -> dict[str, Any]:
-    from slidelake.cluster.committer import Committer
-    from slidelake.lake.records import SlideRecord
-    from slidelake.reports.contact_sheet import has_much_ink
+def _run(lake: "Lake", job: "Pass") -> dict[str, Summary]:
+    from slidelake.cluster.extraction import run_pass
 
-    saved: list[SlideRecord] = []
-
-    def on_saved(record: SlideRecord) -> None:
-        saved.append(record)
-        job.progress.statuses[record.status] += 1
-
-    with Committer(features, backlog.stale, job.resources.encoders, on_saved) as committer:
-        job.run(backlog.pending, committer)
-    job.progress.seconds["writing"] = committer.seconds
-    return {
-        **job.progress.statuses,
-        "tiles": sum(record.n_tiles for record in saved),
-        "unreadable_tiles": sum(record.n_unreadable for record in saved if record.status == "done"),
-        "inky": sum(has_much_ink(record.tissue_mm2, record.ink_mm2) for record in saved),
-        "failures": {record.slide_id: record.error for record in saved if record.error},
-    }
+    return run_pass(job, lake)

@@ -23,6 +23,8 @@ Result = TypeVar("Result")
 class Help:
     text: str
     metavar: str | None = None
+    repeated: bool = False
+    """Each of several values needs its own flag, so that a positional argument can follow the last."""
 
 
 @dataclass(frozen=True)
