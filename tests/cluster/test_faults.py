@@ -86,6 +86,20 @@ def test_a_killed_driver_keeps_the_slides_that_had_finished(archive, lake, check
 
 
 @FULL
+def test_a_killed_driver_leaves_each_of_several_sets_whole(archive, lake):
+    words, sets = (*slowly(archive, lake), "--encoder", "resnet50"), ("s_dinov2_small", "s_resnet50")
+    command = Running(*words)
+    command.wait_for((lake / "tiles/s_resnet50/_delta_log/00000000000000000001.json").exists)
+    command.family()
+    command.process.kill()
+    assert command.survivors() == []
+    kept = [tile_counts(lake, name) for name in sets]
+    assert all(set(counts.items()) < set(SLIDES.items()) for counts in kept)
+    assert [summary["skipped"] for summary in run(*words).value["sets"]] == list(map(len, kept))
+    assert all(tile_counts(lake, name) == listed_counts(lake, name) == SLIDES for name in sets)
+
+
+@FULL
 @pytest.mark.parametrize("seed", range(6))
 def test_a_driver_killed_at_any_moment(archive, lake, check, undisturbed, seed):
     moment = time.monotonic() + (seed + random.Random(seed).random()) / 8 * undisturbed[1]

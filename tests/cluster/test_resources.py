@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slidelake.cluster.parcels import Piece, pack
+from slidelake.cluster.parcels import Piece, pack, share
 from slidelake.cluster.resources import Node, plan_resources, usable_cores
 from slidelake.errors import RefusedError
 
@@ -54,3 +54,10 @@ def test_parcels_fill_across_slides_and_hold_each_tile_once(counts, size):
     tiles = [[(piece.source, tile) for piece in parcel for tile in piece.corners] for parcel in parcels]
     assert all(len(parcel) == size for parcel in tiles[:-1])
     assert [tile for parcel in tiles for tile in parcel] == [(n, t) for n, c in enumerate(counts) for t in range(c)]
+
+
+def test_only_the_same_tiles_by_the_same_route_are_shared():
+    asked = [("a", "full", 3, "x"), ("b", "full", 3, "x"), ("c", "full", 3, "x")]
+    asked += [("a", "full", 3, "y"), ("b", "exact", 3, "y"), ("c", "full", 2, "y")]
+    pieces = share(Piece(slide, route, None, np.arange(count), (name,)) for slide, route, count, name in asked)
+    assert [p.source + "".join(p.sets) for p in pieces] == ["bx", "cx", "axy", "by", "cy"]

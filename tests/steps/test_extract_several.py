@@ -127,8 +127,10 @@ def test_scales_that_differ_are_passes_on_one_ray(tmp_path, lake, watch, monkeyp
     ("fault", "message"),
     [
         (lambda embeddings: embeddings * np.nan, "not finite"),
+        (lambda _: np.empty(1 << 60, np.uint8), "The encoder failed: Unable to allocate"),
         pytest.param(lambda _: os._exit(1), "kept dying", marks=pytest.mark.full),
     ],
+    ids=["nan", "error", "crash"],
 )
 def test_an_encoders_fault_fails_the_slide_in_its_own_set_only(tmp_path, lake, watch, capsys, request, fault, message):
     watch.faults[SETS[LARGE]] = fault
