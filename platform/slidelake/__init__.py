@@ -1,6 +1,7 @@
 """Whole-slide images to a Delta Lake of foundation-model features.
 
 Each command is a function here with the same name and options.
+`encoders` is `list_encoders`, since a package has that name.
 """
 
 from importlib import import_module
@@ -12,13 +13,14 @@ if TYPE_CHECKING:
     from slidelake.steps.demo import demo
     from slidelake.steps.doctor import doctor
     from slidelake.steps.extract import extract
+    from slidelake.steps.list_encoders import list_encoders
     from slidelake.steps.read_bag import read_bag
     from slidelake.steps.remove import remove
     from slidelake.steps.sql import sql
     from slidelake.steps.status import status
     from slidelake.steps.vacuum import vacuum
 
-VERBS = ("extract", "sql", "status", "remove", "vacuum", "doctor", "demo")
+VERBS = ("extract", "list_encoders", "sql", "status", "remove", "vacuum", "doctor", "demo")
 
 __all__ = [
     "RefusedError",
@@ -27,6 +29,7 @@ __all__ = [
     "demo",
     "doctor",
     "extract",
+    "list_encoders",
     "read_bag",
     "remove",
     "sql",

@@ -14,12 +14,12 @@ from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[2] / "platform"))  # slidelake need not be installed
-
 import timm
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
+
+from tests.benchmarks import bare_host  # isort: skip (it prepares the imports below)
 
 from slidelake.encoders.loading import load_runtime
 from slidelake.encoders.lookup import find_encoder
@@ -28,7 +28,7 @@ from slidelake.encoders.runtime import cosines
 from slidelake.encoders.weights import Encoder, is_at_hand
 from slidelake.reports.terminal import table
 from slidelake.slides.discovery import find_slides
-from slidelake.slides.fidelity import choose_path, read_sample
+from slidelake.slides.fidelity import Group, choose_paths, read_sample
 from slidelake.slides.plan import evenly_spread, plan_slide
 from slidelake.slides.readers.opening import open_slide
 from slidelake.slides.settings import TileSettings
@@ -133,9 +133,10 @@ def measure(name, weights, slides, device, seconds):
 
     started = time.perf_counter()
     runtime = load_runtime(encoder, device, 1 if on_gpu else CORES)
-    precision, verdicts = choose_path(runtime, {plan.kind: [read_sample(plan, 16)] for plan in plans}, exact=False)
+    samples = {Group(plan.kind, (name,)): [read_sample(plan, 16)] for plan in plans}
+    precision, verdicts = choose_paths({name: runtime}, samples, exact=False)[name]
     prepared = time.perf_counter() - started
-    decoding = {kind: verdict.decoding for kind, verdict in verdicts.items()}
+    decoding = {group.kind: verdict.decoding for group, verdict in verdicts.items()}
     parcels = Parcels(plans, decoding, 2 * runtime.batch if on_gpu else 32)
     workers = CORES - 1 if on_gpu else 0
 
@@ -154,7 +155,7 @@ def measure(name, weights, slides, device, seconds):
     rows = [
         ("reader plus runtime", ours, f"{runtime.name} {precision}, {', '.join(set(decoding.values()))} decoding"),
         ("runtime alone", alone, f"{prepared:.0f} s to load, compile and check"),
-        ("readers alone", reading, f"on {max(1, workers)} of {CORES} cores"),
+        ("readers alone", reading, f"{bare_host.DECODER} on {max(1, workers)} of {CORES} cores"),
         ("matrix-product bound", bound, f"{operations / 1e12:.3g} x 10^12 operations a second"),
     ]
     plan = plans[0]
@@ -175,9 +176,8 @@ def measure(name, weights, slides, device, seconds):
     print(f"{spec.name}{', with random weights,' * made_up} on {hardware}")
     shown = [(what, round(rate, 1), round(ours / rate, 2), note) for what, rate, note in rows]
     print(table(("", "tiles/s", "ours / this", ""), shown))
-    print(
-        f"Cosine to the plain pipeline, {len(corners)} tiles: mean {similarity.mean():.4f}, least {similarity.min():.4f}\n"
-    )
+    print(f"Cosine to the plain pipeline on {len(corners)} tiles:", end=" ")
+    print(f"mean {similarity.mean():.4f}, least {similarity.min():.4f}\n")
 
 
 def run(arguments=()):

@@ -1,8 +1,10 @@
 """Large slides made of real tissue pixels, for the benchmarks."""
 
 import io
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import tifffile
@@ -63,7 +65,9 @@ def slide(layout):
     }[layout.codec]
     description = f"Aperio Image Library\n{side}x{side}|AppMag = {round(10 / layout.mpp, -1):.0f}|MPP = {layout.mpp}"
     patch = Image.fromarray(tissue_patch(layout.tissue))
-    with tifffile.TiffWriter(path.with_suffix(".part")) as tiff:
+    # tifffile looks its compressor up even for tiles that come compressed.
+    unused = mock.patch.object(tifffile.TIFF, "COMPRESSORS", {7: None}) if layout.codec == "ycbcr" else nullcontext()
+    with unused, tifffile.TiffWriter(path.with_suffix(".part")) as tiff:
         for downsample in (1, 4, 16):
             # Cropped to a multiple of the coarsest level, so that every level repeats in step.
             pixels = np.asarray(patch.crop((0, 0, patch.width // 16 * 16, patch.height // 16 * 16)).reduce(downsample))

@@ -12,6 +12,13 @@ from slidelake.pixels import Pixels, resize
 Embeddings = NDArray[np.float32]
 Device = Literal["cpu", "cuda"]
 
+MAX_CALL_BYTES = 64 << 20
+
+
+def most_tiles(side: int) -> int:
+    """How many tiles of `side` px to give a runtime at once. It is a power of two, so a GPU's batches divide it."""
+    return 1 << max(1, (MAX_CALL_BYTES // (3 * side * side)).bit_length() - 1)
+
 
 class Runtime(ABC):
     """An encoder, loaded on a device. Its methods may be called from several threads at once."""

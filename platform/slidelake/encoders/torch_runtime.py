@@ -10,7 +10,7 @@ from torch import Tensor
 
 from slidelake.encoders.device_resize import fit_on_device
 from slidelake.encoders.network import Network
-from slidelake.encoders.runtime import Device, Embeddings, Runtime
+from slidelake.encoders.runtime import Device, Embeddings, Runtime, most_tiles
 from slidelake.encoders.spec import Precision
 from slidelake.encoders.weights import Encoder
 from slidelake.errors import RefusedError
@@ -38,11 +38,10 @@ class TorchRuntime(Runtime):
         torch.set_num_threads(threads)
         torch.backends.cudnn.allow_tf32 = False  # on by default, and float32 must mean float32
         self.precisions = _precisions(device, encoder.spec.precision)
-        # Powers of two, like the parcels, so that no batch but a run's last is short.
         self.batch = (128 if self.transform.crop <= 256 else 32) if self._on_gpu else _SMALL_BATCH
         self._encoder, self._device = encoder, device
         self._network = Network(encoder.spec, encoder.weights())
-        self._models: dict[Precision, Callable[[Tensor], Tensor]] = {}
+        self._models: dict[tuple[Precision, int], Callable[[Tensor], Tensor]] = {}
         self._queueing = threading.Lock()
         self._uploads = torch.cuda.Stream() if self._on_gpu else None
 
@@ -59,10 +58,11 @@ class TorchRuntime(Runtime):
         def encode() -> Embeddings:
             uploaded = self._upload(tiles)
             with self._queueing:
-                model = self._model(precision)
+                size = min(self.batch, most)
+                model = self._model(precision, size)
                 results = [
                     model(batch.permute(0, 3, 1, 2) if exact else fit_on_device(batch, self.transform, resizing))
-                    for batch in uploaded.split(self.batch)
+                    for batch in uploaded.split(size)
                 ]
                 embeddings = torch.cat(results).to("cpu", non_blocking=True)
                 arrived = torch.cuda.Event(blocking=True) if self._on_gpu else None  # it waits without spinning
@@ -72,6 +72,7 @@ class TorchRuntime(Runtime):
                 arrived.synchronize()
             return embeddings.numpy().copy()  # out of the pinned memory
 
+        most = most_tiles(tiles.shape[1])
         if exact:  # the device's resize rounds a few pixels the other way
             tiles = self._fit_exactly(tiles)
         resizing = torch.float16 if self._on_gpu and precision != "float32" else torch.float32
@@ -88,8 +89,8 @@ class TorchRuntime(Runtime):
         with torch.cuda.stream(self._uploads):
             return staged.to(self._device)  # it waits for this stream alone
 
-    def _model(self, precision: Precision) -> Callable[[Tensor], Tensor]:
-        if precision not in self._models:
+    def _model(self, precision: Precision, batch: int) -> Callable[[Tensor], Tensor]:
+        if (precision, batch) not in self._models:
             network = self._network.pruned().cast(self._device, getattr(torch, precision))
             model: Callable[[Tensor], Tensor] = network
             if self._on_gpu and precision != "float32":
@@ -98,9 +99,9 @@ class TorchRuntime(Runtime):
 
                 # Other networks may do what a graph cannot record, and the small ones outrun the readers anyway.
                 if fuse_blocks(network):
-                    model = Replay(network, self.batch, self.transform.crop)
-            self._models[precision] = model
-        return self._models[precision]
+                    model = Replay(network, batch, self.transform.crop)
+            self._models[precision, batch] = model
+        return self._models[precision, batch]
 
     def _within_memory(self, encode: Callable[[], Embeddings]) -> Embeddings:
         """Halve the batch for good, as often as the device's memory runs out."""

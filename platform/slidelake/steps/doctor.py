@@ -112,11 +112,10 @@ def _devices() -> str:
 
 def _weights() -> str:
     from slidelake.encoders.catalogue import CATALOGUE
-    from slidelake.encoders.weights import cached_weights
+    from slidelake.encoders.weights import is_at_hand
 
-    return "; ".join(
-        f"{name} {'is here' if cached_weights(spec) else 'downloads on first use'}" for name, spec in CATALOGUE.items()
-    )
+    here = [name for name, spec in CATALOGUE.items() if is_at_hand(spec)]
+    return f"at hand: {', '.join(here) or 'none yet'}; `slidelake encoders` lists the rest"
 
 
 def _lake(given: str | Path | None) -> str:
