@@ -60,7 +60,7 @@ def test_light_commands_import_only_what_they_use(lake):
 @pytest.mark.parametrize("name", slidelake.VERBS)
 def test_a_verbs_command_has_its_functions_options(name, capsys):
     with pytest.raises(SystemExit):
-        main([name, "--help"])
+        main([name.removeprefix("list_"), "--help"])
     text = capsys.readouterr().out
     parameters = inspect.signature(getattr(slidelake, name)).parameters.values()
     flags = [f"--{p.name.replace('_', '-')}" for p in parameters if p.kind is p.KEYWORD_ONLY]

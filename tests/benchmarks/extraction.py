@@ -13,8 +13,8 @@ import numpy as np
 
 from slidelake import read_bag
 from slidelake.cluster.resources import usable_cores
-from slidelake.encoders.catalogue import find_encoder
 from slidelake.encoders.loading import load_runtime
+from slidelake.encoders.lookup import find_encoder
 from slidelake.encoders.weights import Encoder
 from slidelake.reports.terminal import table
 from tests import plain

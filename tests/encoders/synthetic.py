@@ -1,5 +1,6 @@
 """Catalogue encoders with random weights, and synthetic tiles to give them."""
 
+import warnings
 from dataclasses import replace
 from functools import cache
 
@@ -34,3 +35,39 @@ def random_encoder(name, folder, depth=2):
             return model(torch.stack([published.prepare(Image.fromarray(tile)) for tile in pixels])).numpy()
 
     return Encoder.resolve(spec), authors
+
+
+def export_onnx(model, path, side):
+    with warnings.catch_warnings(action="ignore"):
+        example = (torch.zeros(1, 3, side, side),)
+        torch.onnx.export(model, example, path, input_names=["x"], dynamic_axes={"x": {0: "batch"}}, dynamo=False)
+    return path
+
+
+PLUG_IN = """
+from pathlib import Path
+from slidelake.encoders.spec import EncoderSpec, Transform
+
+def build(spec, weights):
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 3, bias=False))
+    model.load_state_dict(torch.load(weights))
+    return model
+
+COLOURS = EncoderSpec(
+    "colours", licence="MIT", dimension=3, path=str(Path(__file__).with_name("colours.pt")),
+    builder="lab_encoders:build", transform=Transform(32, 32, mean=(0, 0, 0), std=(1, 1, 1)), tile=128, mpp=1.0,
+)
+"""
+
+
+def install_plug_in(folder, entry_points):
+    """A package, as pip leaves it, whose encoder gives twice a tile's mean colour."""
+    information = folder / "lab_encoders-1.dist-info"
+    information.mkdir(parents=True)
+    (information / "METADATA").write_text("Metadata-Version: 2.1\nName: lab-encoders\nVersion: 1\n")
+    (information / "entry_points.txt").write_text(f"[slidelake.encoders]\n{entry_points}\n")
+    (folder / "lab_encoders.py").write_text(PLUG_IN)
+    torch.save({"2.weight": 2 * torch.eye(3)}, folder / "colours.pt")
+    return folder

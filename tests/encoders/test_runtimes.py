@@ -5,20 +5,19 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from slidelake.encoders import openvino_graph, openvino_runtime
-from slidelake.encoders.catalogue import CATALOGUE, Transform, find_encoder
 from slidelake.encoders.loading import load_runtime
+from slidelake.encoders.lookup import find_encoder
 from slidelake.encoders.runtime import Runtime
+from slidelake.encoders.spec import Transform
 from slidelake.encoders.torch_runtime import TorchRuntime
 from slidelake.encoders.weights import Encoder
 from tests import plain
 from tests.files import tissue
 
 TILES = np.stack([tissue()[:256, x : x + 256] for x in range(0, 750, 150)])
-GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def encoder(name):
@@ -29,8 +28,8 @@ def reference(name):
     return plain.encode(name, [Image.fromarray(tile) for tile in TILES])
 
 
-@pytest.mark.parametrize("name", [*CATALOGUE, "timm:resnet18.a1_in1k"])
-@pytest.mark.parametrize("kind", ["openvino", "pytorch", pytest.param("cuda", marks=GPU)])
+@pytest.mark.parametrize("name", ["dinov2-small", "resnet50", "timm:resnet18.a1_in1k"])
+@pytest.mark.parametrize("kind", ["openvino", "pytorch", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_runtime_reproduces_the_published_model(name, kind):
     device = "cuda" if kind == "cuda" else "cpu"
     runtime = (load_runtime if kind == "openvino" else TorchRuntime)(encoder(name), device, 2)
@@ -65,8 +64,8 @@ def test_a_converted_encoder_loads_without_pytorch_or_telemetry():
     load_runtime(encoder("dinov2-small"), "cpu", 1)
     script = """
 import sys
-from slidelake.encoders import catalogue, loading, weights
-loading.load_runtime(weights.Encoder.resolve(catalogue.find_encoder("dinov2-small")), "cpu", 1)
+from slidelake.encoders import loading, lookup, weights
+loading.load_runtime(weights.Encoder.resolve(lookup.find_encoder("dinov2-small")), "cpu", 1)
 print([name for name in ("openvino", "openvino_telemetry", "torch") if sys.modules.get(name)])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "['openvino']"

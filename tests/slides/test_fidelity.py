@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from slidelake.encoders.catalogue import Transform
 from slidelake.encoders.runtime import Runtime
+from slidelake.encoders.spec import Transform
 from slidelake.slides.fidelity import Group, Sample, Verdict, choose_paths, read_sample
 from tests import plain
 from tests.files import plan, small_slide

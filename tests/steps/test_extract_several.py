@@ -13,7 +13,7 @@ import slidelake
 from slidelake.cli import main
 from slidelake.cluster import session
 from slidelake.cluster.resources import Node
-from slidelake.encoders import catalogue
+from slidelake.encoders import lookup
 from slidelake.errors import RefusedError
 from tests import plain
 from tests.bags import add, listed_counts, rows, tile_counts
@@ -110,9 +110,9 @@ def test_each_tile_is_read_once_and_encoded_only_for_the_sets_that_lack_it(tmp_p
 
 
 def test_scales_that_differ_are_passes_on_one_ray(tmp_path, lake, watch, monkeypatch):
-    find_encoder, ray_session, sessions = catalogue.find_encoder, session.ray_session, []
+    find_encoder, ray_session, sessions = lookup.find_encoder, session.ray_session, []
     scales = {LARGE: find_encoder(LARGE), SMALL: replace(find_encoder(SMALL), mpp=1.0)}
-    monkeypatch.setattr(catalogue, "find_encoder", scales.get)
+    monkeypatch.setattr(lookup, "find_encoder", lambda name, *_, **__: scales[name])
     monkeypatch.setattr(session, "ray_session", lambda: sessions.append(1) or ray_session())
     path = small_slide(tmp_path / "a.svs", tiles=(4, 2))
     extract(path, lake, name=None)
@@ -172,8 +172,8 @@ def test_a_refusal_for_any_set_comes_before_every_write(tmp_path, lake, monkeypa
         extract(moved, lake)
     with pytest.raises(RefusedError, match="Name at least one"):
         extract(moved, lake, [])
-    twins = {"a-b": catalogue.find_encoder(LARGE), "A.b": catalogue.find_encoder(SMALL)}
-    monkeypatch.setattr(catalogue, "find_encoder", twins.get)
+    twins = {name: replace(lookup.find_encoder(LARGE), name=name) for name in ("a-b", "A.b")}
+    monkeypatch.setattr(lookup, "find_encoder", lambda name, *_, **__: twins[name])
     with pytest.raises(RefusedError, match=r"a-b and A\.b would both write to the set 's_a_b'"):
         extract(moved, lake, list(twins))
     assert set(lake.rglob("*")) == files

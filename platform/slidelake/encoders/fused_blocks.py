@@ -54,7 +54,7 @@ class FusedBlocks(nn.Module):
         tokens = tokens.clone(memory_format=torch.contiguous_format)
         for half in self.halves:
             half(tokens)
-        return tokens + self.offset
+        return tokens.add_(self.offset)
 
 
 class _Half(nn.Module):

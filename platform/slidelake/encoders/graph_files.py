@@ -1,5 +1,6 @@
 """Encoders that come as a graph: an ONNX file, or a TensorFlow SavedModel. OpenVINO reads both."""
 
+import mmap
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,6 @@ def onnx_encoder(path: str) -> EncoderSpec:
 
 def external_data(path: Path) -> list[Path]:
     """The files beside an ONNX file that hold its tensors. Each is named in it, by one protobuf field."""
-    import mmap
-
     if not path.stat().st_size:
         return []
     names = set()
@@ -28,7 +27,7 @@ def external_data(path: Path) -> list[Path]:
         key, at = b"\x0a\x08location\x12", 0
         while (at := data.find(key, at) + len(key)) >= len(key):
             names.add(data[at + 1 : at + 1 + data[at]].decode(errors="replace"))
-    return [file for name in sorted(names) if (file := path.parent / name).is_file()]
+    return [path.parent / name for name in sorted(names) if (path.parent / name).is_file()]
 
 
 def read_graph(spec: EncoderSpec, path: Path) -> Any:

@@ -45,6 +45,17 @@ def fetch(spec: EncoderSpec, names: Sequence[str]) -> Path:
     raise RefusedError(_explain(spec, names, errors[-1])) from errors[-1]
 
 
+def fetch_code(spec: EncoderSpec, snapshot: Path) -> None:
+    """Put the repository's Python files beside its weights, from the same commit. They are not run here."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        if not any(snapshot.glob("*.py")):
+            snapshot_download(str(spec.repository), revision=snapshot.name, allow_patterns="*.py")
+    except Exception as error:
+        raise RefusedError(_explain(spec, ["Python files"], error)) from error
+
+
 def _status(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None) or getattr(error.__cause__, "response", None), "status_code", None)
 

@@ -87,7 +87,7 @@ def _processor_transform(spec: EncoderSpec, file: Path) -> Transform:
     """The transform that does to a tile what the model's image processor does, which is tried to be sure."""
     from transformers import AutoImageProcessor
 
-    tile = np.asarray(
+    tile = np.array(
         Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)).resize((300,) * 2)
     )
     unusual = f"{spec.name} prepares images by more than a resize, a centre crop and a normalisation."

@@ -82,6 +82,8 @@ def _fetch(spec: EncoderSpec) -> Path:
     path = Path(spec.path) if spec.path and Path(spec.path).is_file() else hub.fetch(spec, spec.files)
     for part in shards(path):
         hub.fetch(spec, [part.name])
+    if spec.remote_code and not spec.path:
+        hub.fetch_code(spec, path.parent)
     with path.open("rb") as file:
         if file.read(20).startswith(b"version https://git-"):
             raise RefusedError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`, or download them.")

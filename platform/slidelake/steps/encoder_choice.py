@@ -12,7 +12,7 @@ from slidelake.steps.verb import Help
 if TYPE_CHECKING:
     from slidelake.encoders.weights import Encoder
 
-Channels = str | float | tuple[float, float, float]
+Channels = str | float | list[float]
 TrustRemoteCode = Annotated[bool, Help("let an hf: model run the Python code in its repository")]
 
 
@@ -64,7 +64,7 @@ def _by_encoder(names: list[str], weights: Sequence[str | Path]) -> dict[str, st
 
 
 def _three(given: Channels, flag: str, least: float) -> tuple[float, ...]:
-    parts = given.split(",") if isinstance(given, str) else given if isinstance(given, tuple) else [given]
+    parts = given.split(",") if isinstance(given, str) else given if isinstance(given, list) else [given]
     try:
         values = tuple(map(float, parts))
     except ValueError:

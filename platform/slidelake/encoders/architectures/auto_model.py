@@ -12,10 +12,6 @@ from slidelake.encoders.spec import EncoderSpec
 def build(spec: EncoderSpec, weights: Path) -> nn.Module:
     from transformers import AutoModel
 
-    if spec.remote_code and spec.repository and not spec.path:
-        from huggingface_hub import snapshot_download
-
-        snapshot_download(spec.repository, revision=weights.parent.name, allow_patterns="*.py")
     if not weights.name.startswith(("model.safetensors", "pytorch_model.bin")):
         raise ValueError("transformers reads only model.safetensors or pytorch_model.bin, beside config.json")
     model, report = AutoModel.from_pretrained(
