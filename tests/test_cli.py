@@ -53,7 +53,7 @@ def test_light_commands_import_only_what_they_use(lake):
 @pytest.mark.parametrize("name", slidelake.VERBS)
 def test_a_verbs_command_has_its_functions_options(name, capsys):
     with pytest.raises(SystemExit):
-        main([name, "--help"])
+        main([name.removeprefix("list_"), "--help"])
     text = capsys.readouterr().out
     parameters = inspect.signature(getattr(slidelake, name)).parameters.values()
     flags = [f"--{p.name.replace('_', '-')}" for p in parameters if p.kind is p.KEYWORD_ONLY]
@@ -65,6 +65,8 @@ def test_a_verbs_command_has_its_functions_options(name, capsys):
     [
         ([], "required: --encoder"),
         (["--encoder", "dino"], "no encoder 'dino'"),
+        (["--encoder", "resnet50", "--encoder", "dino"], "no encoder 'dino'"),
+        (["--encoder", "resnet50", "--encoder", "dinov2-small", "--name", "n" * 90], "cannot name a table"),
         (["--encoder", "resnet50", "--mpp", "0"], "--mpp cannot be '0'"),
         (["--encoder", "resnet50", "--mpp", "nan"], "--mpp cannot be 'nan'"),
         (["--encoder", "resnet50", "--tile", "big"], "--tile cannot be 'big'"),

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from slidelake.cluster.parcels import Piece
 from slidelake.cluster.workers import from_column
-from slidelake.encoders.runtime import Embeddings, Precision
+from slidelake.encoders.runtime import Embeddings
+from slidelake.encoders.spec import Precision
 from slidelake.lake.bags import Bag, Outcome
 from slidelake.lake.records import SlideRecord
 from slidelake.slides.fidelity import Verdict

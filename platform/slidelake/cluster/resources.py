@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Literal
 
-from slidelake.encoders.runtime import Device
+from slidelake.encoders.runtime import MAX_CALL_BYTES, Device, most_tiles
 from slidelake.errors import RefusedError
 
 # One Python process feeds this many inference streams with time to spare.
@@ -15,7 +15,6 @@ _MAX_ENCODER_THREADS = 16
 # they need a few per cent of the time, which the operating system gives them.
 _CPU_ENCODER_SHARE = 0.75
 _CORES_PER_CPU_READER = 4
-_MAX_PARCEL_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class ResourcePlan:
 
     def parcel_tiles(self, tile: int) -> int:
         """How many tiles of `tile` px travel together."""
-        return max(2, min(self.band**2, _MAX_PARCEL_BYTES // (3 * tile * tile)))
+        return min(self.band**2, most_tiles(tile))
 
 
 def plan_resources(nodes: Sequence[Node], device: Device | Literal["auto"] = "auto") -> ResourcePlan:
@@ -95,4 +94,4 @@ def object_store_bytes(cores: int) -> int:
     """Room for a few parcels a core. Ray's default, 30% of memory, would only fill up with tiles read early."""
     from ray._common.utils import get_system_memory
 
-    return int(max(128 << 20, min((512 << 20) + 4 * cores * _MAX_PARCEL_BYTES, get_system_memory() // 5)))
+    return int(max(128 << 20, min((512 << 20) + 4 * cores * MAX_CALL_BYTES, get_system_memory() // 5)))

@@ -6,12 +6,18 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from slidelake.encoders.catalogue import Transform
+from slidelake.encoders.spec import Precision, Transform
 from slidelake.pixels import Pixels, resize
 
 Embeddings = NDArray[np.float32]
-Precision = Literal["int8", "float16", "bfloat16", "float32"]
 Device = Literal["cpu", "cuda"]
+
+MAX_CALL_BYTES = 64 << 20
+
+
+def most_tiles(side: int) -> int:
+    """How many tiles of `side` px to give a runtime at once. It is a power of two, so a GPU's batches divide it."""
+    return 1 << max(1, (MAX_CALL_BYTES // (3 * side * side)).bit_length() - 1)
 
 
 class Runtime(ABC):

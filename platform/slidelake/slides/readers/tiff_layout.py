@@ -58,7 +58,7 @@ def _check_readable(page: Page, channels: int) -> None:
     if channels == 4 and page.photometric != PHOTOMETRIC.RGB:
         raise not_brightfield("it has 4 channels rather than RGB")
     codec = getattr(page.compression, "name", page.compression)
-    if codec not in _CODECS or page.compression not in TIFF.DECOMPRESSORS:
+    if codec not in _CODECS or (codec != "JPEG" and page.compression not in TIFF.DECOMPRESSORS):
         raise UnsupportedError(f"it does not decode {codec}")
     is_ycbcr_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
     if page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK) and not is_ycbcr_jpeg:
