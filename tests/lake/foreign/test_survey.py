@@ -1,7 +1,6 @@
 """One ingested set, one recipe."""
 
 from itertools import permutations
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,15 +8,10 @@ import pytest
 from slidelake.encoders.catalogue import CATALOGUE
 from slidelake.errors import RefusedError
 from slidelake.lake.feature_set import FeatureSet
+from slidelake.lake.foreign import encoder_names
 from slidelake.lake.lake import Lake
 from tests.bags import RECIPE, add, listed_counts, tile_counts
 from tests.foreign import STAMP, bag, h5, ingest, npy, trident, values
-
-
-@pytest.fixture
-def catalogued(monkeypatch):
-    """A synthetic encoder of 8 values."""
-    monkeypatch.setitem(CATALOGUE, "eight", SimpleNamespace(dimension=8))
 
 
 @pytest.mark.parametrize("odd", "abc")
@@ -34,18 +28,22 @@ def test_a_long_run_of_odd_files_at_the_start_does_not_decide(tmp_path, lake):
     assert ingest(tmp_path, lake).failed == 25
 
 
-def test_an_even_split_is_refused_unless_the_encoder_settles_it(tmp_path, lake, catalogued):
-    files = [npy(tmp_path / "a.npy", values(dimension=4)), npy(tmp_path / "b.npy", values())]
+def test_an_even_split_is_refused_unless_the_encoder_settles_it(tmp_path, lake):
+    files = [npy(tmp_path / "a.npy", values(dimension=768)), npy(tmp_path / "b.npy", values(dimension=1024))]
     with pytest.raises(RefusedError, match="evenly split on their dimension"):
         ingest(files, lake)
-    assert list(ingest(files, lake, encoder="EIGHT").failures) == ["a"]
+    assert list(ingest(files, lake, encoder="UNI").failures) == ["a"]
 
 
-def test_an_encoder_of_another_dimension_is_not_taken_for_ours(tmp_path, lake, catalogued):
-    with pytest.raises(RefusedError, match="eight gives 8 values, but the dimension of the files is 4"):
-        ingest(npy(tmp_path / "a.npy", values(dimension=4)), lake, encoder="eight")
-    stamp = h5(tmp_path / "b.h5", STAMP | {"extractor": "eight"}, feats=values(dimension=4))
-    assert ingest(stamp, lake).recipe["encoder"] == "eight-4"
+def test_an_encoder_of_another_dimension_is_not_taken_for_ours(tmp_path, lake):
+    with pytest.raises(RefusedError, match="uni gives 1024 values, but the dimension of the files is 1536"):
+        ingest(npy(tmp_path / "a.npy", values(dimension=1536)), lake, encoder="uni")
+    stamp = h5(tmp_path / "b.h5", STAMP | {"extractor": "virchow2"}, feats=values(dimension=1280))
+    assert ingest(stamp, lake).recipe["encoder"] == "virchow2-1280"
+
+
+def test_every_name_that_is_mapped_to_is_in_the_catalogue():
+    assert set(encoder_names._OURS.values()) <= set(CATALOGUE)
 
 
 @pytest.mark.parametrize(

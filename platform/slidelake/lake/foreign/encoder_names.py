@@ -33,7 +33,7 @@ _TRIDENTS = {ours: theirs for theirs, ours in reversed(_OURS.items()) if "vircho
 
 
 def is_known(name: str) -> bool:
-    return name.lower() in {*_OURS, *_OURS.values(), *CATALOGUE}
+    return name.lower() in _OURS.keys() | CATALOGUE.keys()
 
 
 def our_name(name: str) -> str:
@@ -42,7 +42,7 @@ def our_name(name: str) -> str:
 
 
 def known_dimension(name: str) -> int | None:
-    return getattr(CATALOGUE.get(name), "dimension", None)
+    return CATALOGUE[name].dimension if name in CATALOGUE else None
 
 
 def with_dimension(name: str, dimension: int) -> str:
