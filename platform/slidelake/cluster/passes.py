@@ -15,7 +15,8 @@ from slidelake.cluster.resources import ResourcePlan, cluster_nodes, plan_resour
 from slidelake.encoders.runtime import Device
 from slidelake.encoders.weights import Encoder
 from slidelake.errors import RefusedError
-from slidelake.lake.feature_set import FeatureSet, Recipe
+from slidelake.lake.feature_set import FeatureSet
+from slidelake.lake.recipes import Recipe
 from slidelake.lake.resume import Backlog
 from slidelake.slides.settings import TileSettings
 from slidelake.slides.source import Source

@@ -1,5 +1,6 @@
 """Running work on many files: on Ray if there is enough of it, and otherwise on this process's threads."""
 
+import os
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
@@ -13,7 +14,7 @@ Result = TypeVar("Result")
 # Threads get through this much in about the time that Ray and its workers take to start.
 RAY_FROM_BYTES = 4 << 30
 _BYTES_PER_FILE = 256 << 10  # what opening and flushing one more file costs
-_THREADS = 4
+_THREADS = min(4, max(2, os.cpu_count() or 1))  # more than the cores only contend
 _REMOTE_THREADS = 16
 
 

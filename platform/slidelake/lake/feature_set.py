@@ -19,8 +19,6 @@ from slidelake.lake.ledger import Ledger
 from slidelake.lake.recipes import Recipe, check_same, is_ingested, table_kind, with_identity
 from slidelake.lake.records import RECORD_SCHEMA, SlideRecord
 
-__all__ = ["FeatureSet", "Recipe"]
-
 _RECIPE_PROPERTY = "slidelake.recipe"
 
 

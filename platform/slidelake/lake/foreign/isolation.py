@@ -61,6 +61,7 @@ def _start() -> "subprocess.Popen[bytes]":
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        pipesize=1 << 20,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
         start_new_session=True,  # or Ctrl-C would kill it, and its file would be blamed
     )
