@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 PEER := .bench/lazyslide/installed
 SEAWEEDFS := .tools/seaweedfs/bin/weed
 
-.PHONY: demo test lint test-services test-full bench services cucim constraints
+.PHONY: demo test lint test-services test-gpu test-full bench services cucim constraints
 
 demo: $(INSTALLED)
 	$(BIN)/slidelake demo
@@ -21,6 +21,9 @@ lint: $(INSTALLED)
 
 test-services: services
 	$(BIN)/pytest -m "service and not full"
+
+test-gpu: $(INSTALLED)
+	$(BIN)/pytest -m gpu
 
 test-full: services
 	$(BIN)/pytest

@@ -88,4 +88,5 @@ def _shifted(norm: nn.Module, tokens: Tensor, offset: Tensor, then: nn.Module | 
 
 
 # Every block shares it, so it compiles in seconds where the whole network would take a minute.
-_compiled = torch.compile(_shifted, dynamic=False)
+# A pool of compiler processes would only take cores from the readers.
+_compiled = torch.compile(_shifted, dynamic=False, options={"compile_threads": 1})

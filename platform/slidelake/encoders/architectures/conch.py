@@ -65,7 +65,7 @@ class AttentionPool(nn.Module):
         self.to_kv = nn.Linear(context, 2 * width, bias)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        query = self.to_q(self.ln_q(self.query)).expand(tokens.shape[0], -1, -1)
+        query = self.to_q(self.ln_q(self.query)).repeat(tokens.shape[0], 1, 1)
         parts = (query, *self.to_kv(self.ln_k(tokens)).chunk(2, dim=2))
         query, key, value = (part.unflatten(2, (_POOL_HEADS, -1)).transpose(1, 2) for part in parts)
         pooled: Tensor = self.ln_out(self.to_out(functional.scaled_dot_product_attention(query, key, value).flatten(1)))
