@@ -1,6 +1,7 @@
 """Reading alone, on one core: tiles of 256 px at 0.5 µm/px per second."""
 
 import time
+import timeit
 from importlib.util import find_spec
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image
 from slidelake.reports.terminal import table
 from slidelake.slides.discovery import find_slides
 from slidelake.slides.plan import plan_slide
+from slidelake.slides.readers.base import Region
 from slidelake.slides.readers.opening import open_slide
 from slidelake.slides.settings import TileSettings
 from slidelake.slides.tiles import read_tiles
@@ -78,6 +80,17 @@ def _cucim_and_pil(path, corners, side):
     return started
 
 
+def damage_check():
+    """What a core must still do if cuCIM decodes on the GPU, since that reports no damage: tiles per second."""
+    [source] = find_slides([slide(MAIN)]).slides
+    corners = plan_slide(source, TileSettings(mpp=0.5, tile=256)).corners[:PARCEL]
+    with open_slide(source, "tiff") as reader:
+        smallest = next(number for number, level in enumerate(reader.levels) if level.shrink == 8)
+        regions = [Region(x // 8, y // 8, 64, 64) for x, y in corners.tolist()]
+        timer = timeit.Timer(lambda: list(reader.read_many(smallest, regions)), timer=time.process_time)
+        return PARCEL / min(timer.repeat(ROUNDS, 1))
+
+
 def run():
     results = {name: measure(layout) for name, layout in LAYOUTS.items()}
     rows = [
@@ -85,3 +98,4 @@ def run():
         for name, rates in results.items()
     ]
     print(table(("slide", *next(iter(results.values())), "ratio to OpenSlide"), rows))
+    print(f"\nThe damage check of --reader cucim alone, on the first slide: {damage_check():.0f} tiles/s")

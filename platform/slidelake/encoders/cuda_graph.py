@@ -17,7 +17,10 @@ class Replay:
         self._pixels = torch.zeros(batch, 3, side, side, dtype=torch.float16, device="cuda")
         self._graph = torch.cuda.CUDAGraph()
         # Without a C compiler there is no Triton, and the same steps run a little slower as PyTorch's own kernels.
-        with sdpa_kernel(_ATTENTION, set_priority=True), torch._dynamo.config.patch(suppress_errors=True):
+        with (
+            sdpa_kernel(_ATTENTION, set_priority=True),
+            torch._dynamo.config.patch(suppress_errors=True, recompile_limit=64),
+        ):
             network(self._pixels)  # compiling and choosing kernels cannot be recorded
             with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):  # other threads may be uploading
                 self._embeddings: Tensor = network(self._pixels)

@@ -70,7 +70,7 @@ def _explain(spec: EncoderSpec, names: Sequence[str], error: Exception) -> str:
         return f"There is no model at {spec.source}, or it is private. Check the name, and `hf auth login`."
     if _status(error) == 404:
         return f"{spec.source} has no {' or '.join(names)}."
-    cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+    cause = f"HTTP {_status(error)}" if _status(error) else getattr(error, "strerror", None) or "no answer"
     return (
         f"The {spec.name} weights are not on this machine and could not be downloaded from {spec.source} ({cause}). "
         + f"It is gated. {access}. " * spec.gated
