@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from slidelake.encoders.cuda_graph import Replay
 from slidelake.encoders.device_resize import fit_on_device
 from slidelake.encoders.fused_blocks import fuse_blocks
 from slidelake.encoders.network import Network
@@ -69,6 +70,7 @@ def test_threads_get_their_own_tiles_embeddings(name, tmp_path):
     picks = [random.integers(0, len(pixels), count) for count in random.integers(1, 300, 60)]
     with ThreadPoolExecutor(3) as pool:  # the first calls meet the recording of the graph
         results = list(pool.map(lambda rows: runtime.encode(pixels[rows], "float16"), picks))
+    assert isinstance(runtime._models["float16", 128], Replay) == (name == "uni")
     for rows, embeddings in zip(picks, results, strict=True):
         assert cosines(embeddings, expected[rows]).min() > 0.9995
         assert (torch.cdist(torch.from_numpy(embeddings), torch.from_numpy(expected)).argmin(1).numpy() == rows).all()

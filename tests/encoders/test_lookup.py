@@ -135,3 +135,31 @@ def test_a_package_adds_an_encoder_through_an_entry_point_and_a_broken_one_is_na
     monkeypatch.syspath_prepend(install_plug_in(tmp_path / "other", "broken = nowhere:X"))
     with pytest.raises(RefusedError, match=r"'broken'.*No module named 'nowhere'"):
         find_encoder("broken")
+
+
+@pytest.mark.parametrize("name", ["inception_v3", "dla34", "convnextv2_atto.fcmae", "resnet18", "vit_tiny_patch16_224"])
+def test_no_timm_architecture_is_left_with_random_weights(tmp_path, name):
+    torch.save({"nonsense": torch.zeros(3)}, tmp_path / "junk.pth")
+    with pytest.raises(RefusedError, match="does not hold the weights"):
+        encode(f"timm:{name}", tmp_path / "junk.pth")
+
+
+def test_a_timm_checkpoint_under_its_authors_older_names_loads(tmp_path):
+    state = randomised(timm.create_model("convnext_atto")).state_dict()
+    torch.save(state, tmp_path / "new.pth")
+    older = {k.replace("stem.", "downsample_layers.0.").replace("head.norm", "norm"): v for k, v in state.items()}
+    torch.save({"model": older}, tmp_path / "old.pth")
+    np.testing.assert_array_equal(*(encode("timm:convnext_atto", tmp_path / name) for name in ("old.pth", "new.pth")))
+
+
+def test_a_general_purpose_repository_is_not_taken_for_its_record():
+    assert encode("hf:timm/resnet50.tv_in1k").shape == (3, 2048)
+
+
+def test_a_checkpoint_with_more_layers_than_its_configuration_is_refused(tmp_path):
+    from transformers import DeiTConfig, DeiTModel
+
+    saved(tmp_path, DeiTModel(DeiTConfig(**TINY | {"num_hidden_layers": 2})))
+    DeiTConfig(**TINY).save_pretrained(tmp_path)
+    with pytest.raises(RefusedError, match="it also has"):
+        encode("hf:lab/deit", tmp_path)

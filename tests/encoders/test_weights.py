@@ -84,3 +84,13 @@ def test_a_remembered_hash_is_dropped_when_the_file_changes_under_the_same_date(
         assert Encoder.resolve(find_encoder("uni", path)).sha256 == hashlib.sha256(content).hexdigest()
     monkeypatch.setattr(hashlib, "file_digest", None)
     assert Encoder.resolve(find_encoder("uni", path)).sha256 == hashlib.sha256(b"other").hexdigest()
+
+
+def test_a_damaged_download_is_refused_before_a_set_records_its_hash(tmp_path, monkeypatch):
+    sound = Encoder.resolve(CATALOGUE["resnet50"]).weights()
+    blob = tmp_path / sound.resolve().name
+    blob.write_bytes(sound.read_bytes()[:100_000])
+    (tmp_path / sound.name).symlink_to(blob)
+    monkeypatch.setattr(weights.hub, "at_hand", lambda *_: tmp_path / sound.name)
+    with pytest.raises(RefusedError, match="download it again"):
+        load("resnet50")

@@ -118,3 +118,13 @@ def test_the_sample_is_held_to_openslide_and_not_to_the_reader_under_test(tmp_pa
     read = read_sample(planned, 4)
     assert np.array_equal(read.plain, np.stack(plain.read_tiles(path, planned.corners, 512)))
     assert not read.decoded["exact"].any()
+
+
+def test_a_precision_that_raises_is_stepped_past():
+    class NoHalf(Turning):
+        def _encode(self, tiles, precision, exact):
+            if precision == "float16":
+                raise RuntimeError("no kernel")
+            return super()._encode(tiles, precision, exact)
+
+    assert choose_paths({"s": NoHalf(0)}, {Group("kind", ("s",)): sample(0)}, exact=False)["s"][0] == "float32"

@@ -18,7 +18,7 @@ from slidelake.lake.foreign.placing import UNSTATED_UNIT
 from tests.bags import listed_counts, rows, tile_counts
 from tests.commands import imported_by, run
 from tests.data import real
-from tests.foreign import TRIDENT_JOB, bag, corners, h5, ingest, npy, values
+from tests.foreign import TRIDENT_JOB, bag, corners, h5, ingest, npy, pt, values
 
 
 def test_real_hipt_bags_are_what_pytorch_reads(lake):
@@ -154,3 +154,21 @@ def test_the_other_verbs_work_on_an_ingested_set(tmp_path, lake, array):
     assert slidelake.sql(f"SELECT count(DISTINCT slide_id) AS n FROM {table}", lake=lake).to_pylist() == [{"n": 8}]
     slidelake.remove("s", all=True, lake=lake)
     assert list(lake.glob("*/*")) == []
+
+
+def test_coordinates_beside_a_named_array_are_found_and_outlive_their_file(tmp_path, lake):
+    path = npy(tmp_path / "in/a.npy", values(5))
+    coordinates = npy(tmp_path / "in/a_coords.npy", corners(5))
+    ingest(path, lake)
+    coordinates.unlink()
+    assert ingest(shutil.copytree(tmp_path / "in", tmp_path / "copy"), lake).skipped == 1
+    assert np.array_equal(bag(lake, "a").coords, corners(5))
+
+
+def test_a_jobs_h5_files_replace_their_pt_twins(tmp_path, lake):
+    ingest(pt(tmp_path / "job/pt_files/a.pt", torch.from_numpy(values(5))), lake)
+    h5(tmp_path / "job/h5_files/a.h5", features=values(5), coords=corners(5))
+    assert ingest(tmp_path / "job", lake).done == 1
+    assert np.array_equal(bag(lake, "a").coords, corners(5))
+    with pytest.raises(RefusedError, match="already has a slide 'a'"):
+        ingest(h5(tmp_path / "other/h5_files/a.h5", features=values(6)), lake)

@@ -1,5 +1,6 @@
 """What runs in Ray's workers. A fault in one slide is returned as data, so that it stops no other."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -15,7 +16,7 @@ from slidelake.encoders.loading import load_runtime
 from slidelake.encoders.runtime import Embeddings
 from slidelake.encoders.spec import Precision
 from slidelake.encoders.weights import Encoder
-from slidelake.errors import SlideError
+from slidelake.errors import RefusedError, SlideError
 from slidelake.pixels import Pixels
 from slidelake.slides.readers.base import Reader
 from slidelake.slides.readers.opening import open_slide
@@ -121,7 +122,10 @@ class _SetEncoder:
         if wanted.any():
             try:
                 embeddings[wanted] = self._encode(pixels if wanted.all() else pixels[wanted])
-            except (RuntimeError, MemoryError) as error:
+            except (RuntimeError, MemoryError, RefusedError) as error:
+                # After a CUDA fault every later call fails too. Ray starts another actor, and retries the parcel.
+                if type(error).__name__ == "AcceleratorError":
+                    os._exit(1)
                 return embeddings, f"The encoder failed: {error}"[:500]
         return embeddings, None
 

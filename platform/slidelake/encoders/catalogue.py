@@ -1,5 +1,6 @@
 """The encoders that slidelake knows, one record of data each."""
 
+import re
 from dataclasses import replace
 
 from slidelake.encoders.spec import EncoderSpec, Transform, built_by
@@ -245,3 +246,8 @@ _RECORDS = (
 )
 
 CATALOGUE = {spec.name: spec for spec in _RECORDS}
+
+
+def letters(name: str) -> str:
+    """What tells encoders' names apart: UNI2-h, uni2_h and uni2h are one."""
+    return re.sub(r"[-_. ]", "", name.lower())

@@ -16,13 +16,13 @@ class Replay:
         self._network = network  # the graph points into its weights
         self._pixels = torch.zeros(batch, 3, side, side, dtype=torch.float16, device="cuda")
         self._graph = torch.cuda.CUDAGraph()
-        # Without a C compiler there is no Triton, and the same steps run a little slower as PyTorch's own kernels.
-        with (
-            sdpa_kernel(_ATTENTION, set_priority=True),
-            torch._dynamo.config.patch(suppress_errors=True, recompile_limit=64),
-        ):
+        # cuBLAS's workspace belongs to a stream, and is freed with any graph that was recorded on it.
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream), sdpa_kernel(_ATTENTION, set_priority=True):
             network(self._pixels)  # compiling and choosing kernels cannot be recorded
-            with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):  # other threads may be uploading
+            # Other threads may be uploading meanwhile.
+            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
                 self._embeddings: Tensor = network(self._pixels)
 
     def __call__(self, pixels: Tensor) -> Tensor:

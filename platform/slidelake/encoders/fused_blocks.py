@@ -52,8 +52,10 @@ class FusedBlocks(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         tokens = tokens.clone(memory_format=torch.contiguous_format)
-        for half in self.halves:
-            half(tokens)
+        # Without a C compiler there is no Triton, and the same steps run a little slower as PyTorch's own kernels.
+        with torch._dynamo.config.patch(suppress_errors=True, recompile_limit=64):
+            for half in self.halves:
+                half(tokens)
         return tokens.add_(self.offset)
 
 

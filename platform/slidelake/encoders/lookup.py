@@ -1,17 +1,22 @@
 """From what a user calls an encoder to its record."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from slidelake import storage
-from slidelake.encoders.catalogue import CATALOGUE
+from slidelake.encoders.catalogue import CATALOGUE, letters
 from slidelake.encoders.spec import EncoderSpec
 from slidelake.errors import RefusedError, suggest
 
 ENTRY_POINTS = "slidelake.encoders"
+# A pathology model's repository often leaves out how to build or pool it, so `hf:` takes its record.
+_BY_REPOSITORY = {
+    spec.repository.lower(): spec
+    for spec in CATALOGUE.values()
+    if spec.repository and spec.name not in ("resnet50", "dinov2-small")
+}
 
 
 def find_encoder(name: str, weights: str | Path | None = None, *, remote_code: bool = False) -> EncoderSpec:
@@ -25,8 +30,7 @@ def find_encoder(name: str, weights: str | Path | None = None, *, remote_code: b
         from slidelake.encoders.model_cards import hub_encoder
 
         repository = name.partition(":")[2]
-        listed = (spec for spec in CATALOGUE.values() if (spec.repository or "").lower() == repository.lower() != "")
-        spec = next(listed, None) or hub_encoder(repository, path, remote_code=remote_code)
+        spec = _BY_REPOSITORY.get(repository.lower()) or hub_encoder(repository, path, remote_code=remote_code)
     elif name.lower().endswith(".onnx"):
         if weights:
             raise RefusedError(f"{name} holds its own weights. Leave --weights out.")
@@ -46,11 +50,11 @@ def known_encoders() -> Iterator[EncoderSpec]:
 
 def _named(name: str) -> EncoderSpec:
     for spec in CATALOGUE.values():
-        if _letters(spec.name) == _letters(name):
+        if letters(spec.name) == letters(name):
             return spec
     plug_ins = _plug_ins()
     for entry in plug_ins:
-        if _letters(entry.name) == _letters(name):
+        if letters(entry.name) == letters(name):
             return _load(entry)
     names = [*CATALOGUE, *(entry.name for entry in plug_ins)]
     family = [known for known in names if name.lower() in known.split("-")]
@@ -61,14 +65,9 @@ def _named(name: str) -> EncoderSpec:
     )
 
 
-def _letters(name: str) -> str:
-    """UNI2-h, uni2_h and uni2h are one name."""
-    return re.sub(r"[-_. ]", "", name.lower())
-
-
 def _plug_ins() -> list[EntryPoint]:
-    taken = set(map(_letters, CATALOGUE))
-    return [entry for entry in entry_points(group=ENTRY_POINTS) if _letters(entry.name) not in taken]
+    taken = set(map(letters, CATALOGUE))
+    return [entry for entry in entry_points(group=ENTRY_POINTS) if letters(entry.name) not in taken]
 
 
 def _load(entry: EntryPoint) -> EncoderSpec:

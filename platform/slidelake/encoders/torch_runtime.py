@@ -17,6 +17,7 @@ from slidelake.errors import RefusedError
 from slidelake.pixels import Pixels
 
 _SMALL_BATCH = 8
+_QUEUEING = threading.Lock()  # for all encoders: a process can record only one graph at a time
 
 
 class TorchRuntime(Runtime):
@@ -42,7 +43,6 @@ class TorchRuntime(Runtime):
         self._encoder, self._device = encoder, device
         self._network = Network(encoder.spec, encoder.weights())
         self._models: dict[tuple[Precision, int], Callable[[Tensor], Tensor]] = {}
-        self._queueing = threading.Lock()
         self._uploads = torch.cuda.Stream() if self._on_gpu else None
 
     def encode_plain(self, tiles: Pixels) -> Embeddings:
@@ -57,7 +57,7 @@ class TorchRuntime(Runtime):
     def _encode(self, tiles: Pixels, precision: Precision, exact: bool) -> Embeddings:
         def encode() -> Embeddings:
             uploaded = self._upload(tiles)
-            with self._queueing:
+            with _QUEUEING:
                 size = min(self.batch, most)
                 model = self._model(precision, size)
                 results = [
@@ -92,15 +92,8 @@ class TorchRuntime(Runtime):
     def _model(self, precision: Precision, batch: int) -> Callable[[Tensor], Tensor]:
         if (precision, batch) not in self._models:
             network = self._network.pruned().cast(self._device, getattr(torch, precision))
-            model: Callable[[Tensor], Tensor] = network
-            if self._on_gpu and precision != "float32":
-                from slidelake.encoders.cuda_graph import Replay
-                from slidelake.encoders.fused_blocks import fuse_blocks
-
-                # Other networks may do what a graph cannot record, and the small ones outrun the readers anyway.
-                if fuse_blocks(network):
-                    model = Replay(network, batch, self.transform.crop)
-            self._models[precision, batch] = model
+            tuned = self._on_gpu and precision != "float32"
+            self._models[precision, batch] = _tune(network, batch, self.transform.crop) if tuned else network
         return self._models[precision, batch]
 
     def _within_memory(self, encode: Callable[[], Embeddings]) -> Embeddings:
@@ -116,13 +109,27 @@ class TorchRuntime(Runtime):
                         f"The GPU has too little free memory for {self._encoder.spec.name}, even one tile at a time. "
                         "Stop what else is using it, or pass --device cpu."
                     ) from None
-            with self._queueing:
+            with _QUEUEING:
                 if self._on_gpu:
                     torch.cuda.synchronize()  # another thread's batch may still be using a graph
                 self.batch = min(self.batch, tried // 2)
                 self._models.clear()
                 gc.collect()
                 torch.cuda.empty_cache()
+
+
+def _tune(network: Network, batch: int, side: int) -> Callable[[Tensor], Tensor]:
+    from slidelake.encoders.cuda_graph import Replay
+    from slidelake.encoders.fused_blocks import fuse_blocks
+
+    if not fuse_blocks(network):  # other networks may do what a graph cannot record
+        return network
+    try:
+        return Replay(network, batch, side)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError:  # so may a plug-in's layers, or a driver's attention
+        return network
 
 
 def _precisions(device: Device, published: Precision) -> tuple[Precision, ...]:

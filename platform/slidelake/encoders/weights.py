@@ -48,12 +48,15 @@ class Encoder:
         return path
 
     def check_loads(self) -> None:
-        """Refuse a user's file that is not this encoder's, before a set records its hash."""
+        """Refuse a file that is damaged or not this encoder's, before a set records its hash.
+
+        The hub's cache names a file by its published hash, and one that still has it needs no trial.
+        """
         if self.is_graph:
             from slidelake.encoders.openvino_graph import converted_graph
 
             converted_graph(self)
-        elif self.spec.path:
+        elif self.spec.path or self.weights().resolve().name != self.sha256:
             from slidelake.encoders.network import Network
 
             Network(self.spec, self.weights())

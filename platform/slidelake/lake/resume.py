@@ -42,8 +42,11 @@ def find_backlog(
     backlog = Backlog()
     for source in sources:
         record = known.get(source.slide_id)
-        same_scan = record and fingerprints.get(source.slide_id, record.fingerprint) == record.fingerprint
-        if record and not same_scan and record.source != source.location:
+        # An ingested slide's fingerprint is its features', then "+" and that of its coordinates if they lie apart.
+        before = ((record and record.fingerprint) or "").split("+")
+        now = fingerprints[source.slide_id].split("+") if source.slide_id in fingerprints else before
+        same_scan = now == before[: len(now)]
+        if record and now[0] != before[0] and record.source != source.location:
             raise RefusedError(
                 f"The set {name!r} already has a slide {source.slide_id!r}, from {record.source}, and "
                 f"{source.location} is a different scan. Give it another `slide_id` in a manifest, or first "

@@ -93,10 +93,10 @@ class _Judge:
     def __init__(self, runtime: Runtime, samples: Mapping[Group, Sequence[Sample]], exact: bool) -> None:
         self._runtime, self._samples, self._exact = runtime, samples, exact
         self._plain: dict[Group, Embeddings] = {}
-        self.error: Exception | None = None
         # Decoding steps up before precision does, since it costs less.
         for precision in runtime.precisions[-1:] if exact else runtime.precisions:
             self.precision: Precision = precision
+            self.error: Exception | None = None
             self._measured: dict[tuple[Group, Decoding], NDArray[np.float64]] = {}
             if all(map(self.fastest, samples)):
                 break

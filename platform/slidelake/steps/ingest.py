@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -97,6 +97,7 @@ def _resume(
     features: "FeatureSet", sources: Sequence["Source"], given: Mapping[str, Any], slide_mpp: float | None
 ) -> "Backlog":
     """Options that are left out are the set's. Files that are all of another kind are refused, not failed."""
+    from slidelake.lake.foreign.folders import supersedes
     from slidelake.lake.foreign.reading import fingerprint
     from slidelake.lake.foreign.survey import conflicts, survey_files
     from slidelake.lake.recipes import INGESTED, as_stated
@@ -110,6 +111,9 @@ def _resume(
         kinds = list(survey_files(sources).stated.values())
         if kinds and all(conflicts(stated, recipe) for stated in kinds):
             features.check_recipe({**recipe, **kinds[0]})
+    for source in sources:
+        if (record := records.get(source.slide_id)) and supersedes(source.location, record.source or ""):
+            records[source.slide_id] = replace(record, source=source.location, size=None)  # as if changed in place
     backlog = find_backlog(features.name, sources, records, slide_mpp, features.lost_files(), fingerprint)
     features.update_ledger(backlog.moved)
     return backlog

@@ -112,3 +112,11 @@ def test_files_that_show_no_dimension_make_no_set(tmp_path, lake):
     result = ingest(tmp_path, lake)
     assert (result.failed, result.empty, result.exit_code, lake.exists()) == (1, 1, 1, False)
     assert "no set was made" in str(result)
+
+
+def test_one_files_encoder_is_not_lent_to_those_that_name_none(tmp_path, lake):
+    files = [npy(tmp_path / f"{name}.npy", values(dimension=1536)) for name in "ab"]
+    files.append(h5(tmp_path / "c.h5", STAMP | {"extractor": "h_optimus_0"}, feats=values(dimension=1536)))
+    with pytest.raises(RefusedError, match=r"c\.h5 was made by h-optimus-0, and .*\.npy does not say"):
+        ingest(files, lake)
+    assert ingest(files, lake, encoder="H-Optimus-0").done == 3

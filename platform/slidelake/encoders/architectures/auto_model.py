@@ -24,6 +24,11 @@ def build(spec: EncoderSpec, weights: Path) -> nn.Module:
     # transformers fills in what is missing at random. Only a pooler may be, and then it is not used.
     if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
         raise ValueError(f"it lacks {missing[0]}")
+    own = tuple(f"{name}." for name, _ in model.named_children())  # the rest are a task's head
+    if extra := sorted(
+        name for name in report["unexpected_keys"] if name.removeprefix(f"{model.base_model_prefix}.").startswith(own)
+    ):
+        raise ValueError(f"it also has {extra[0]}")
     pooled = Pooled(model.eval(), has_pooler=not report["missing_keys"])
     images = torch.rand(1, 3, spec.transform.crop, spec.transform.crop)
     with torch.inference_mode():

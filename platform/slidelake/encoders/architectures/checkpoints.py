@@ -42,7 +42,7 @@ def read_state(path: Path) -> State:
         state = state[wrapper]
     tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
     tensors = {name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in tensors.items()}
-    return rename(tensors, [(r"^((module|_orig_mod|backbone)\.)+", "")])
+    return rename(tensors, [(r"^((module|_orig_mod|backbone|model)\.)+", "")])
 
 
 def rename(state: State, rules: Iterable[tuple[str, str]]) -> State:

@@ -1,6 +1,6 @@
 """Any architecture of timm's, giving its pooled output."""
 
-from contextlib import suppress
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +21,11 @@ def build(spec: EncoderSpec, weights: Path) -> nn.Module:
         model.layer4 = nn.Identity()
         unused.append("layer4")
 
-    needed, stored = model.state_dict(), read_state(weights)
+    needed, state = model.state_dict(), read_state(weights)
+    # Each architecture knows its older names. timm's own loader is no use: for some it is never strict.
+    modernise = getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None)
+    if modernise and any(name not in state or state[name].shape != needed[name].shape for name in needed):
+        state = modernise(state, model)
     prefixes = tuple(f"{name}." for name in unused)
-    state = {name: tensor for name, tensor in stored.items() if name in needed or not name.startswith(prefixes)}
-    if state.keys() != needed.keys():
-        # timm's loader knows each architecture's older names, and is strict as long as it keeps the classifier.
-        with suppress(RuntimeError, KeyError):
-            whole = timm.create_model(
-                spec.architecture, True, pretrained_cfg_overlay={"state_dict": stored}, **arguments
-            )
-            state = {name: tensor for name, tensor in whole.state_dict().items() if name in needed}
-    loaded: nn.Module = load(model, state)
+    loaded: nn.Module = load(model, {n: t for n, t in state.items() if n in needed or not n.startswith(prefixes)})
     return loaded

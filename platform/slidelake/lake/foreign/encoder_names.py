@@ -1,6 +1,6 @@
 """Other tools' names for encoders, as the catalogue spells them."""
 
-from slidelake.encoders.catalogue import CATALOGUE
+from slidelake.encoders.catalogue import CATALOGUE, letters
 
 _OURS = {
     # TRIDENT
@@ -27,18 +27,18 @@ _OURS = {
     "mahmood-conch": "conch",
     "mahmood-conch1_5": "conch-v1.5",
     "virchow-full": "virchow",
-    "virchow_full": "virchow",
 }
+_SPELLINGS = {letters(name): _OURS.get(name, name) for name in (*CATALOGUE, *_OURS)}
 _TRIDENTS = {ours: theirs for theirs, ours in reversed(_OURS.items()) if "virchow" not in ours}
 
 
 def is_known(name: str) -> bool:
-    return name.lower() in _OURS.keys() | CATALOGUE.keys()
+    return letters(name) in _SPELLINGS
 
 
 def our_name(name: str) -> str:
     """Any other text stays as it is."""
-    return _OURS.get(name.lower(), name.lower()) if is_known(name) else name
+    return _SPELLINGS.get(letters(name), name)
 
 
 def known_dimension(name: str) -> int | None:

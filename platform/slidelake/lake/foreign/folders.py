@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
-from posixpath import basename, commonpath, dirname, splitext
+from posixpath import basename, commonpath, dirname, split, splitext
 
 from slidelake import storage
 from slidelake.errors import RefusedError
@@ -83,13 +83,21 @@ def _check_one_kind(files: list[File]) -> None:
 
 def _without_twins(files: list[File]) -> list[File]:
     """Of a bag that was saved as both, the `.h5` is taken, for its coordinates."""
+    placed = {_bag(file.location) for file in files if suffix(file) == ".h5"} - {None}
+    return [file for file in files if suffix(file) != ".pt" or _bag(file.location) not in placed]
 
-    def bag(file: File) -> tuple[str, ...] | None:
-        kind = _folder(file) if FEATURE_FOLDER.fullmatch(_folder(file)) else _PAIRED.get(_folder(file))
-        return (dirname(dirname(file.location)), kind, _stem(file)) if kind else None
 
-    placed = {bag(file) for file in files if suffix(file) == ".h5"} - {None}
-    return [file for file in files if suffix(file) != ".pt" or bag(file) not in placed]
+def supersedes(location: str, earlier: str) -> bool:
+    """Whether `location` is the `.h5` twin of the `.pt` file `earlier`."""
+    formats = [splitext(place)[1].lower() for place in (location, earlier)]
+    return formats == [".h5", ".pt"] and _bag(location) == _bag(earlier) is not None
+
+
+def _bag(location: str) -> tuple[str, ...] | None:
+    """What the two files of one bag in a job have in common."""
+    job, folder = split(dirname(location))
+    kind = folder if FEATURE_FOLDER.fullmatch(folder) else _PAIRED.get(folder)
+    return (job, kind, splitext(basename(location))[0]) if kind else None
 
 
 def _coordinates_of(file: File) -> str | None:
@@ -99,10 +107,14 @@ def _coordinates_of(file: File) -> str | None:
 
 
 def _coordinates_beside(features: list[File]) -> list[File]:
-    """A job's `patches` count even when only its folder of features was named."""
+    """A job's `patches` and an array's `ID_coords.npy` count even when only the features were named."""
     in_jobs = (file for file in features if _folder(file) in _PAIRED or FEATURE_FOLDER.fullmatch(_folder(file)))
     jobs = {dirname(dirname(file.location)) for file in in_jobs}
-    return [file for job in jobs for file in storage.list_files(f"{job}/patches", recursive=False)]
+    arrays = [splitext(file.location)[0] for file in features if suffix(file) == ".npy"]
+    wanted = {f"{array}_coords.npy" for array in arrays}
+    near = (file for folder in set(map(dirname, arrays)) for file in storage.list_files(folder, recursive=False))
+    patches = (file for job in jobs for file in storage.list_files(f"{job}/patches", recursive=False))
+    return [*patches, *(file for file in near if file.location in wanted)]
 
 
 def _source(file: File, coordinates: list[File], row: ManifestRow | None) -> Source:

@@ -95,6 +95,8 @@ def settle_recipe(survey: Survey, given: Mapping[str, Any]) -> Recipe | None:
             wanted = known_dimension(given["encoder"])
             claim = f"The encoder {given['encoder']} gives {wanted} values"
             fix = "Check --encoder. For a variant of that encoder, give a name of its own."
+        if key == "encoder" and not wanted:
+            _check_all_or_none_name_it(files)
         recipe[key] = value = wanted or _majority(key, files)
         agreeing = {place: stated for place, stated in files.items() if agrees(key, stated.get(key, value), value)}
         if not agreeing:
@@ -103,6 +105,16 @@ def settle_recipe(survey: Survey, given: Mapping[str, Any]) -> Recipe | None:
         files = agreeing
     order = ("encoder", "mpp", "tile", "overlap", "dimension")
     return {**INGESTED, "level": recipe["level"] or "tile", **{key: recipe[key] for key in order}}
+
+
+def _check_all_or_none_name_it(files: Mapping[str, Mapping[str, Any]]) -> None:
+    """Many encoders share a dimension, so one file's word is no evidence for another's."""
+    example = {"encoder" in stated: location for location, stated in files.items()}
+    if len(example) == 2:
+        raise RefusedError(
+            f"{example[True]} was made by {files[example[True]]['encoder']}, and {example[False]} does not say. "
+            "If all have one encoder, name it with --encoder; otherwise ingest each kind into a set of its own."
+        )
 
 
 def _majority(key: str, files: Mapping[str, Mapping[str, Any]]) -> Any:
