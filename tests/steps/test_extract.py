@@ -114,7 +114,7 @@ def test_a_forced_reader_is_used_and_recorded(tmp_path, lake, reader):
 
 def test_slides_that_span_parcels_and_waves_keep_their_own_rows(tmp_path, lake, monkeypatch):
     monkeypatch.setattr("slidelake.cluster.extraction._WAVE_SLIDES", 2)
-    monkeypatch.setattr("slidelake.cluster.resources._MAX_PARCEL_BYTES", 1 << 20)
+    monkeypatch.setattr("slidelake.encoders.runtime.MAX_CALL_BYTES", 1 << 20)
     paths = [small_slide(tmp_path / f"{seed}.svs", tiles=(3, 2), seed=seed) for seed in range(3)]
     extract(np.array(paths), lake)
     for path in paths:

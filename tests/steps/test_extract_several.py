@@ -86,7 +86,7 @@ def test_each_tile_is_read_once_and_encoded_only_for_the_sets_that_lack_it(tmp_p
     new = small_slide(slides / "new.svs", mpp=0.25, tiles=(3, 2), seed=1)
     glass_slide(slides / "glass.svs")
     (slides / "bad.svs").write_text("not a slide")
-    monkeypatch.setattr("slidelake.cluster.resources._MAX_PARCEL_BYTES", 1 << 20)  # one parcel has both slides
+    monkeypatch.setattr("slidelake.encoders.runtime.MAX_CALL_BYTES", 1 << 20)  # one parcel has both slides
     watch = request.getfixturevalue("watch")
 
     result = extract(slides, lake)
