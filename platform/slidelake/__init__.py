@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from slidelake.errors import RefusedError, SlidelakeError, StoppedError
 
 if TYPE_CHECKING:
+    from slidelake.steps.cohort import cohort
     from slidelake.steps.demo import demo
     from slidelake.steps.doctor import doctor
     from slidelake.steps.export import export
@@ -22,12 +23,25 @@ if TYPE_CHECKING:
     from slidelake.steps.status import status
     from slidelake.steps.vacuum import vacuum
 
-VERBS = ("extract", "ingest", "export", "list_encoders", "sql", "status", "remove", "vacuum", "doctor", "demo")
+VERBS = (
+    "extract",
+    "ingest",
+    "export",
+    "list_encoders",
+    "cohort",
+    "sql",
+    "status",
+    "remove",
+    "vacuum",
+    "doctor",
+    "demo",
+)
 
 __all__ = [
     "RefusedError",
     "SlidelakeError",
     "StoppedError",
+    "cohort",
     "demo",
     "doctor",
     "export",

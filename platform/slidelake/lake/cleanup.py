@@ -15,11 +15,14 @@ from slidelake.storage import File
 def remove_set(lake: Lake, name: str, vectors_kind: str) -> None:
     """The ledger goes first. Cut short there, what remains is still a whole set."""
     for kind in ("slides", vectors_kind):
-        location = lake.table(kind, name)
-        for folder in (f"{location}/_delta_log", location):
-            if storage.is_folder(folder):
-                system, path = storage.filesystem(folder)
-                system.delete_dir(path)
+        remove_table(lake.table(kind, name))
+
+
+def remove_table(location: str) -> None:
+    for folder in (f"{location}/_delta_log", location):
+        if storage.is_folder(folder):
+            system, path = storage.filesystem(folder)
+            system.delete_dir(path)
 
 
 def find_garbage(features: FeatureSet, *, older_than_s: float, purge_history: bool) -> list[File]:

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, Transaction
+from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
 
@@ -148,6 +148,16 @@ class DeltaLog:
             del files[file.path]
         files.update({file.path: file for file in add})
         return True
+
+
+def overwrite(location: str, rows: pa.Table) -> None:
+    """A new version that holds just `rows`, whatever columns the last one had."""
+    try:
+        write_deltalake(
+            location, rows, mode="overwrite", schema_mode="overwrite", storage_options=_storage_options(location)
+        )
+    except (DeltaError, OSError) as error:
+        raise RefusedError(f"Cannot write the table {location}: {error}") from error
 
 
 def _statistics(file: DataFile) -> str:

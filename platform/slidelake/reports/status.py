@@ -1,9 +1,10 @@
 """What `status` returns."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
+from slidelake.reports.cohort import CohortStatus
 from slidelake.reports.terminal import count, failure_lines, printable, size, table
 
 
@@ -40,6 +41,7 @@ class SetStatus:
 class LakeStatus:
     lake: str
     sets: list[SetStatus]
+    cohorts: list[CohortStatus]
 
     def __str__(self) -> str:
         rows = (
@@ -58,4 +60,7 @@ class LakeStatus:
             for s in self.sets
         )
         header = ("set", "encoder", "mpp", "tile", "done", "empty", "failed", "tiles", "disk", "table")
-        return f"Lake {printable(self.lake)}\n{table(header, rows) if self.sets else 'It has no feature sets.'}"
+        parts = [f"Lake {printable(self.lake)}", table(header, rows) if self.sets else "It has no feature sets."]
+        if self.cohorts:
+            parts += ["", table(("cohort", "rows", "slides", "patients"), map(astuple, self.cohorts))]
+        return "\n".join(parts)

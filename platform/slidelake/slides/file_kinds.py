@@ -16,6 +16,7 @@ _SLIDES = {
     *(".isyntax", ".i2syntax", ".vsi", ".kfb", ".sdpc"),
 }
 _IMAGES = {".png", ".jpg", ".jpeg"}
+EXTENSIONS = _SLIDES | _IMAGES | DICOM
 _SIDECARS = {".xml", ".json", ".geojson", ".ndpa", ".ini", ".txt", ".md", ".md5", ".log", ".pdf", ".db", ".opt"}
 _PICTURE = re.compile(r"(?i)(^|[ _.-]+)(label|macro|mask|thumb|thumbnail|overview|preview|map)s?\d*$")
 

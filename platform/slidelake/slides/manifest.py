@@ -1,12 +1,10 @@
 """Reading a manifest: a table of slides, as people and spreadsheets save it."""
 
-import csv
-import io
-import re
 from dataclasses import dataclass
 from posixpath import dirname, isabs
 
 from slidelake import storage
+from slidelake.csv_rows import column_key, read_rows
 from slidelake.errors import RefusedError
 from slidelake.storage import File
 
@@ -17,7 +15,6 @@ _SPELLINGS |= dict.fromkeys(("masks", "maskpath", "maskfile", "tissuemask"), "ma
 _SPELLINGS |= dict.fromkeys(("slidempp", "micronsperpixel"), "mpp")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _MAX_BYTES = 256 << 20
-_HEADER_SEARCH_LINES = 50
 
 
 @dataclass(frozen=True)
@@ -34,45 +31,25 @@ def read_manifest(file: File) -> list[ManifestRow]:
     """The rows below the header. Paths are relative to the manifest; other columns are ignored."""
     if file.size > _MAX_BYTES:
         raise RefusedError(f"{file.location} is over {_MAX_BYTES >> 20} MB, too large for a manifest. Split it.")
-    try:
-        lines = io.StringIO(storage.read_bytes(file.location).decode("utf-8-sig"), newline="").readlines()
-        start, delimiter, header = _find_header(file.location, lines)
-        reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=False)
-        rows = [(start + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise RefusedError(f"{file.location} is not UTF-8 CSV ({error}). Save it as “CSV UTF-8”.") from error
-    return [
-        _parse_row(file.location, line, header, cells)
-        for line, cells in rows
-        if any(cells) and list(map(_column_name, cells)) != header  # joined files repeat their header
-    ]
-
-
-def _find_header(location: str, lines: list[str]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines[:_HEADER_SEARCH_LINES], start=1):
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            header = list(map(_column_name, cells))
-            if "path" in header:
-                if repeated := [name for name in _COLUMNS if header.count(name) > 1]:
-                    raise RefusedError(f"{location}, line {number}: two columns are named {repeated[0]}.")
-                return number, delimiter, header
-    raise RefusedError(
-        f"{location} has no `path` column. A manifest has `path`, and optionally `slide_id`, `mpp` and `mask`."
-    )
+    rows = read_rows(file.location, storage.read_bytes(file.location), lambda cells: "path" in map(_column_name, cells))
+    if not rows:
+        raise RefusedError(
+            f"{file.location} has no `path` column. A manifest has `path`, and optionally `slide_id`, `mpp` and `mask`."
+        )
+    header = list(map(_column_name, rows.header[1]))
+    if repeated := [name for name in _COLUMNS if header.count(name) > 1]:
+        raise RefusedError(f"{file.location}, line {rows.header[0]}: two columns are named {repeated[0]}.")
+    return [_parse_row(file.location, line, header, cells) for line, cells in rows.body]
 
 
 def _column_name(cell: str) -> str:
-    name = re.sub(r"[\W_]+", "", cell.lower())
-    return _SPELLINGS.get(name, name)
+    return _SPELLINGS.get(column_key(cell), column_key(cell))
 
 
 def _parse_row(location: str, line: int, header: list[str], cells: list[str]) -> ManifestRow:
     place = f"{location}, line {line}"
-    if any(cells[len(header) :]):
-        raise RefusedError(f"{place} has more cells than the header. Put quotes round values with a comma.")
-    values = dict(zip(header, cells, strict=False))
-    if not values.get("path"):
+    values = dict(zip(header, cells, strict=True))
+    if not values["path"]:
         raise RefusedError(f"{place} has no path. Fill it in, or delete the row.")
     mask = values.get("mask", "")
     return ManifestRow(

@@ -1,4 +1,4 @@
-"""`remove`: taking slides, or a whole set, out of the lake."""
+"""`remove`: taking slides, a whole set or a cohort out of the lake."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -11,7 +11,7 @@ from slidelake.steps.verb import Help, LakeOptions, verb
 
 @dataclass(frozen=True)
 class RemoveOptions(LakeOptions):
-    name: Annotated[str, Help("the feature set", "SET")]
+    name: Annotated[str, Help("the feature set, or cohorts.C for a cohort", "SET")]
     _: KW_ONLY
     slide: Annotated[Sequence[str] | str, Help("the slides to remove", "ID")] = ()
     all: Annotated[bool, Help("delete the whole set and its history, for good")] = False
@@ -25,7 +25,7 @@ class Removal:
 
     def __str__(self) -> str:
         if self.whole_set:
-            return f"Deleted the set {self.name}."
+            return f"Deleted {self.name} and its history."
         return (
             f"Removed {count(len(self.slides), 'slide')} from {self.name}. Earlier table versions still hold "
             f"the rows, until `slidelake vacuum {self.name} --purge-history`."
@@ -34,8 +34,8 @@ class Removal:
 
 @verb(RemoveOptions)
 def remove(options: RemoveOptions) -> Removal:
-    """Remove slides from a feature set, or delete the set."""
-    from slidelake.lake.cleanup import remove_set
+    """Remove slides from a feature set, or delete the set or a cohort."""
+    from slidelake.lake.cleanup import remove_set, remove_table
     from slidelake.lake.feature_set import FeatureSet
     from slidelake.lake.lake import Lake
 
@@ -43,6 +43,14 @@ def remove(options: RemoveOptions) -> Removal:
     slide_ids = [options.slide] if isinstance(options.slide, str) else list(dict.fromkeys(options.slide))
     if bool(slide_ids) == options.all:
         raise RefusedError("Say what to remove: either --slide ID, or --all for the whole set and its history.")
+    if name.startswith("cohorts."):
+        cohort, known = name.removeprefix("cohorts."), lake.names("cohorts")
+        if cohort not in known:
+            raise RefusedError(f"The lake {lake.location} has no cohort {cohort!r}.{suggest(cohort, known)}")
+        if slide_ids:
+            raise RefusedError("A cohort is removed whole, with --all. Then load it again without those rows.")
+        remove_table(lake.table("cohorts", cohort))
+        return Removal(name, [], whole_set=True)
     if options.all:
         # A table of tiles is not opened first, so that a damaged one can go too.
         remove_set(lake, name, "tiles" if name in lake.names("tiles") else FeatureSet.open(lake, name).kind)

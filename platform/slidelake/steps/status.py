@@ -24,7 +24,8 @@ class StatusOptions(LakeOptions):
 
 @verb(StatusOptions)
 def status(options: StatusOptions) -> LakeStatus | SetStatus:
-    """Show the lake's feature sets, or one of them in detail."""
+    """Show the lake's feature sets and cohorts, or one set in detail."""
+    from slidelake.lake.cohorts.store import describe_all
     from slidelake.lake.feature_set import FeatureSet
     from slidelake.lake.lake import Lake
 
@@ -33,7 +34,9 @@ def status(options: StatusOptions) -> LakeStatus | SetStatus:
         if options.html:
             raise RefusedError("--html draws one set. Name it: `slidelake status SET --html FILE`.")
         found = FeatureSet.find_all(lake)
-        return LakeStatus(lake.location, [_summarise(features, features.records()) for features in found])
+        return LakeStatus(
+            lake.location, [_summarise(features, features.records()) for features in found], describe_all(lake)
+        )
     features = FeatureSet.open(lake, options.name)
     records = features.records()
     summary = _summarise(features, records, page=str(options.html) if options.html else None)

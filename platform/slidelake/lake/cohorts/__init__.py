@@ -1,0 +1,1 @@
+"""Clinical tables, from the files that people have to `cohorts/C`."""

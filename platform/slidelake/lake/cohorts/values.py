@@ -1,0 +1,110 @@
+"""What a column's cells mean: missing, a number, or a class."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from unicodedata import normalize
+
+import pyarrow as pa
+
+from slidelake.errors import RefusedError
+
+Column = list[str | None]
+
+_MISSING = {
+    *("", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "missing", "unknown", "?", ".", "-", "--", "'--"),
+    *("not available", "not applicable", "not reported", "not evaluated", "discrepancy"),
+    *("#n/a", "#null!", "#value!", "#div/0!", "#ref!", "#num!", "#name?"),
+}
+# Beside these, the word is the low end of a scale.
+_SCALES = {
+    "-": {"+", "++", "+++", "1+", "2+", "3+", "+/-"},
+    "none": {"minimal", "mild", "slight", "weak", "low", "focal", "moderate", "marked", "severe", "high", "present"},
+}
+# Leading zeros make a code, not a number.
+_PLAIN = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e-\d{1,3}|e\+?\d{1,2})?", re.IGNORECASE | re.ASCII)
+_POINT = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII)
+_COMMA = re.compile(
+    r"[-+]?(0|[1-9]\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e-\d{1,3}|e\+?\d{1,2})?", re.IGNORECASE | re.ASCII
+)
+_POWER = re.compile("[\u00b2\u00b3\u00b9\u2070-\u209f]")  # normalising would make 10 squared 102
+_EXACT_INTEGERS = 2**53
+
+
+def folded(text: str) -> str:
+    """Cells that differ only in letter case or spaces say the same."""
+    return "".join(normalize("NFKC", text).casefold().replace("\0", "").split())
+
+
+def is_missing(text: str) -> bool:
+    return " ".join(text.casefold().strip("[]").split()) in _MISSING
+
+
+def clean(
+    place: str, cells: Sequence[str], delimiter: str | None, kept: Collection[str]
+) -> tuple[Column, Counter[str]]:
+    """One file's column, with None for what is missing and one spelling for each number; and the words so taken."""
+    counts = Counter(cells)
+    # A table of genes is millions of plain numbers, which need none of the care below.
+    words = [text for text in counts if not _PLAIN.fullmatch(text)]
+    if delimiter != ";" and not any(words):
+        return [_spelt(cell) if cell else None for cell in cells], Counter()
+    kept = {*map(folded, kept), *(word for word, scale in _SCALES.items() if scale & {*map(folded, words)})} - {""}
+    missing = {text for text in words if is_missing(text) and folded(text) not in kept}
+    present = [text for text in counts if text not in missing]
+    meanings = _numbers(place, present, delimiter) or {text: text for text in present}
+    return list(map(meanings.get, cells)), Counter({text: counts[text] for text in missing if text})
+
+
+def _numbers(place: str, texts: list[str], delimiter: str | None) -> Mapping[str, str] | None:
+    """None unless all are numbers, by one convention."""
+    narrow = {
+        text: normalize("NFKC", text).replace("\u2212", "-") if not _POWER.search(text) else text for text in texts
+    }
+    digits = {text: re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", plain) for text, plain in narrow.items()}
+    readings = []
+    if all(_PLAIN.fullmatch(text) or _POINT.fullmatch(text) for text in digits.values()):
+        readings.append({text: _spelt(plain.replace(",", "")) for text, plain in digits.items()})
+    # Where a decimal comma is the custom, spreadsheets separate with semicolons, and 1.234 may be a thousand.
+    if (delimiter == ";" or any("," in text for text in texts)) and all(map(_COMMA.fullmatch, digits.values())):
+        readings.append({text: _spelt(plain.replace(".", "").replace(",", ".")) for text, plain in digits.items()})
+    if len(readings) == 2 and readings[0] != readings[1]:
+        text = next(text for text in texts if readings[0][text] != readings[1][text])
+        raise RefusedError(
+            f"{place}: {text!r} may be {readings[0][text]} or {readings[1][text]}. Save the file as .xlsx, or with "
+            "commas between cells, decimal points and no thousands separators."
+        )
+    return readings[0] if readings else None
+
+
+def _spelt(number: str) -> str:
+    """A long run of digits is a code, and keeps them all."""
+    value = float(number)
+    return number if abs(value) >= _EXACT_INTEGERS else str(int(value)) if value.is_integer() else repr(value)
+
+
+def one_spelling(column: Column) -> tuple[Column, dict[str, str]]:
+    """Each class under its commonest spelling, and the spellings that gave way."""
+    counts = Counter(filter(None, column))
+    chosen: dict[str, str] = {}
+    for text in sorted(counts, key=lambda text: (-counts[text], text)):
+        chosen.setdefault(folded(text), text)
+    changes = {text: chosen[folded(text)] for text in counts if chosen[folded(text)] != text}
+    return [changes.get(text, text) if text else None for text in column] if changes else column, changes
+
+
+def typed(column: Column) -> pa.Array:
+    """Whole numbers, numbers, or text."""
+    texts = set(filter(None, column))
+    if not texts or not all(map(_PLAIN.fullmatch, texts)) or any(len(text) > 15 and text.isdigit() for text in texts):
+        return pa.array(column, pa.string())
+    numbers = [float(text) if text else None for text in column]
+    whole = all(number.is_integer() and abs(number) < _EXACT_INTEGERS for number in filter(None, numbers))
+    return pa.array(numbers, pa.float64()).cast(pa.int64() if whole else pa.float64())
+
+
+def stray_text(column: Column) -> str | None:
+    """A cell, such as ">89", that keeps a column of many numbers from being one."""
+    texts = set(filter(None, column))
+    words = sorted(text for text in texts if not text.isdigit() and not _PLAIN.fullmatch(text))
+    return words[0] if words and len(texts) >= 10 * len(words) else None

@@ -1,0 +1,115 @@
+"""`cohort`: clinical tables to one table of slides or patients."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from slidelake.errors import RefusedError, suggest
+from slidelake.reports.cohort import CohortFile, CohortSummary
+from slidelake.steps.verb import Help, LakeOptions, verb
+
+if TYPE_CHECKING:
+    from slidelake.lake.cohorts.sheet import Sheet
+
+
+@dataclass(frozen=True)
+class CohortOptions(LakeOptions):
+    files: Annotated[Sequence[str | Path] | str | Path, Help("CSV, TSV, zipped CSV, Excel or Parquet files", "FILE")]
+    _: KW_ONLY
+    name: Annotated[str, Help("the cohort to write, in place of any of that name", "C")]
+    slide_col: Annotated[str | None, Help("the column of slide ids (default: slide_id, or the like)", "COL")] = None
+    case_col: Annotated[
+        Sequence[str] | str,
+        Help("the column of patient ids (default: case_id, or the like); once for each name", "COL", repeated=True),
+    ] = ()
+    case_pattern: Annotated[
+        str | None, Help("a regular expression that finds the patient in a slide's id, as its first group", "REGEX")
+    ] = None
+    sheet: Annotated[str | None, Help("a workbook's sheet (default: the first with ids)", "NAME")] = None
+    not_missing: Annotated[
+        Sequence[str] | str, Help("a word that is a value here, such as None or NA", "WORD", repeated=True)
+    ] = ()
+
+
+@verb(CohortOptions)
+def cohort(options: CohortOptions) -> CohortSummary:
+    """Load labels, outcomes and other clinical columns into a cohort.
+
+    Files with no id in common are stacked, and the others are joined onto the first. The result is
+    cohorts/C, with a row for each slide, or for each patient if no file names slides.
+    """
+    import pyarrow as pa
+
+    from slidelake.lake.cohorts import store
+    from slidelake.lake.cohorts.combining import combine
+    from slidelake.lake.cohorts.sheet import CASE, SLIDE
+    from slidelake.lake.cohorts.values import one_spelling, stray_text, typed
+    from slidelake.lake.lake import Lake
+
+    lake = Lake(options.lake)
+    store.check_name(lake, options.name)
+    sheets = _read(options)
+    combined = combine(sheets)
+    arrays, kept_as_text = {}, {}
+    respelt: dict[str, dict[str, str]] = {}
+    for name, column in combined.columns.items():
+        arrays[name] = pa.array(column, pa.string()) if name in (SLIDE, CASE) else typed(column)
+        if name != SLIDE and arrays[name].type == pa.string():  # two slides' names may differ in case alone
+            column, changes = one_spelling(column)
+            arrays[name] = pa.array(column, pa.string())
+            respelt |= {name: changes} if changes else {}
+            if name != CASE and (cell := stray_text(column)):
+                kept_as_text[name] = cell
+    rows = pa.table(arrays)
+    sets = store.coverage(lake, rows)
+    store.write_cohort(lake, options.name, rows)
+    return CohortSummary(
+        **vars(store.describe(options.name, rows)),
+        lake=lake.location,
+        columns=rows.column_names,
+        rows_without_patient=rows[CASE].null_count if CASE in arrays else len(rows),
+        files=[
+            CohortFile(
+                s.place, len(s), s.patients_from, s.repeated_rows, s.rows_without_id, dict(s.missing.most_common())
+            )
+            for s in sheets
+        ],
+        joins=combined.joins,
+        respelt=respelt,
+        kept_as_text=kept_as_text,
+        sets=sets,
+    )
+
+
+def _read(options: CohortOptions) -> list["Sheet"]:
+    from slidelake import storage
+    from slidelake.csv_rows import column_key
+    from slidelake.lake.cohorts.sheet import Reading, read_sheet
+
+    try:
+        pattern = re.compile(options.case_pattern) if options.case_pattern else None
+    except re.error as error:
+        raise RefusedError(f"--case-pattern is not a regular expression: {error}.") from None
+    given, case_cols, words = (
+        [value] if isinstance(value, str | Path) else list(value)
+        for value in (options.files, options.case_col, options.not_missing)
+    )
+    reading = Reading(options.slide_col, list(map(str, case_cols)), pattern, options.sheet, list(map(str, words)))
+    sheets = []
+    for location in dict.fromkeys(map(storage.locate, given)):
+        try:
+            if not (file := storage.find_file(location)):
+                raise RefusedError(f"There is no file {location}.")
+            sheets.append(read_sheet(file, reading))
+        except OSError as error:
+            raise RefusedError(f"Cannot read {location}: {storage.explain(error)}") from error
+    if not sheets:
+        raise RefusedError("FILE is an empty list. Name at least one.")
+    # A misspelt name must not fall back on another column.
+    names = [name for sheet in sheets for name in sheet.header]
+    for wanted in filter(None, [options.slide_col, *reading.case_col]):
+        if column_key(wanted) not in map(column_key, names):
+            raise RefusedError(f"No file has a column {wanted!r}.{suggest(wanted, names)}")
+    return sheets
