@@ -32,11 +32,24 @@ def read_rows(place: str, data: bytes, is_header: Callable[[list[str]], bool]) -
             for delimiter in ",;\t|":
                 if is_header(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])):
                     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-                    header, *body = ((start + reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+                    rows = [(start + reader.line_num, cells) for cells in reader]
+                    _check_quotes(place, rows[1:], delimiter, len(rows[0][1]))
+                    header, *body = ((number, [cell.strip() for cell in cells]) for number, cells in rows)
                     return Rows(header, data_rows(place, header[1], body), delimiter)
     except (UnicodeDecodeError, csv.Error) as error:
         raise RefusedError(f"{place} is not UTF-8 CSV ({error}). Save it as “CSV UTF-8”.") from error
     return None
+
+
+def _check_quotes(place: str, body: list[Row], delimiter: str, width: int) -> None:
+    """A stray quotation mark, or a ditto mark, takes the rows after it into its cell."""
+    for last_line, cells in body:
+        further = [line for cell in cells if "\n" in cell or "\r" in cell for line in cell.splitlines()[1:]]
+        if any(line.count(delimiter) >= width - 1 for line in further):
+            raise RefusedError(
+                f"{place}: a quotation mark in line {last_line - len(further)} is not closed there, and swallows the "
+                "rows after it. Close or delete it."
+            )
 
 
 def data_rows(place: str, header: list[str], body: list[Row]) -> list[Row]:
@@ -45,7 +58,8 @@ def data_rows(place: str, header: list[str], body: list[Row]) -> list[Row]:
     for line, cells in body:
         if any(cells[width:]):
             raise RefusedError(
-                f"{place}, line {line} has more cells than the header. Put quotes round values with a comma."
+                f"{place}, line {line} has more cells than the header. Put quotes round values with a comma, "
+                "and give a column of row names a header."
             )
         cells = cells[:width] + [""] * (width - len(cells))
         if any(cells) and any(column_key(cell) != key for cell, key in zip(cells, keys, strict=True)):

@@ -3,6 +3,7 @@
 import csv
 import zipfile
 from datetime import date
+from itertools import permutations
 
 import openpyxl
 import pandas as pd
@@ -15,7 +16,7 @@ from pyarrow import parquet
 
 import slidelake
 from slidelake import RefusedError
-from slidelake.lake.cohorts import files
+from slidelake.lake.cohorts import values
 from tests.bags import add, rows
 from tests.commands import run
 from tests.data import real
@@ -68,6 +69,8 @@ def test_the_tcga_tables_and_workbook_join_as_pandas_joins_them(lake):
         "\tslide_id\tcase_id\tlabel\tage\n0\tD:\\scans\\007.ndpi\tP1\tLung\t61.50\n"
         "1\ta.1.h5\tP1\tLung\t[Not Available]\n"
         "2\tb\tP2\tKidney\t1,200.25\n\t\t\tTotal\tmany\n",
+        "#Patient,,,\n#STRING,,,\ncase_id,filename,label,age\nCDE_ID:1,,,\nP1,007,Lung,61.5\nP1,a.1,Lung,\n"
+        "P2,b,Kidney,1200.25\n2,Total (n=3),,\n",
         "slide_id,case_id,label,age\n007,P1,Lung,\n007.svs,P1,LUNG,61.5\nslide_id,case_id,label,age\n"
         "a.1, p1 , lung ,-\nb,P2,Kidney,\uff11 200.25\nTotal,,,1261.75\n",
     ],
@@ -94,7 +97,7 @@ def test_excel_parquet_and_zip_give_the_same(load, tmp_path):
         load(tmp_path / "a.xlsx", sheet="Trail")
 
 
-@given(st.lists(st.floats(-1e12, 1e12), min_size=1, max_size=4), st.text("ab,;\"'=<> é\n", min_size=1, max_size=6))
+@given(st.lists(st.floats(-1e12, 1e12), min_size=1, max_size=4), st.text("ab,;\"'=<> é", min_size=1, max_size=6))
 def test_numbers_and_text_arrive_as_they_were_written(load, tmp_path, numbers, note):
     with (tmp_path / "a.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("slide_id", "x", "note"), *((n, x, f"<{note}>") for n, x in enumerate(numbers))])
@@ -129,8 +132,8 @@ def test_the_summary_names_merged_spellings_and_a_stray_word(load):
     ("options", "patients"),
     [
         ({}, [None, "TCGA-05-4244"]),
-        ({"case_pattern": r"^(P\d+)_"}, ["P17", None]),
-        ({"case_col": "slide_id"}, ["P17_A2", "TCGA-05-4244-01Z-00-DX1"]),
+        ({"case_pattern": r"^(P\d+)_"}, ["P17", "TCGA-05-4244"]),
+        ({"case_col": "slide_id"}, ["P17_A2", "TCGA-05-4244"]),
         ({"case_col": "Donor"}, ["01", "TCGA-AA-0001"]),
     ],
 )
@@ -172,6 +175,11 @@ def test_patients_gain_a_row_for_each_slide(load):
         (["slide_id,label\na,x\n", "case_id,os\nP1,5\n"], {}, "file0.csv names no patients"),
         (['slide_id,days\na,"1,234"\n'], {}, "column days: '1,234' may be 1234 or 1.234"),
         (["slide_id,label\na,x,y\n"], {}, "line 2 has more cells"),
+        (['slide_id,label,note\ns1,A,"big\ns2,B,ok\ns3,A,ok\n'], {}, "quotation mark in line 2"),
+        (['slide_id,label,note\ns1,A,"\ns2,B,"\ns3,A,ok\n'], {}, "quotation mark in line 2"),
+        (["slide_id,case_id,patient_id\na,S1,P1\nb,S2,P1\n"], {}, "case_id and patient_id group the rows differently"),
+        (["patient,age,label\n001,5,x\n", "patient,age,os\n1,5,9\n"], {}, "no case_id in common.*'1' and '001'"),
+        (["filename,label\nP1/HE.svs,x\nP2/HE.svs,x\n"], {}, "both the slide 'HE'"),
         (["name,label\na,x\n"], {}, "no column of ids"),
         (["slide_id,label\n"], {}, "no rows"),
         (["slide_id,case_id,donor\na,P1,1\n"], {"case_col": "donar"}, "Did you mean 'donor'"),
@@ -192,7 +200,7 @@ def test_damage_and_a_zip_that_unpacks_past_the_limit_are_refused(load, tmp_path
             load(tmp_path / name)
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.csv", "slide_id\n" + "a" * 100_000)
-    monkeypatch.setattr(files, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(values, "MAX_BYTES", 10_000)
     with pytest.raises(RefusedError, match="over the limit"):
         load(tmp_path / "a.zip")
 
@@ -204,3 +212,51 @@ def test_a_cohort_is_replaced_listed_queried_and_removed(load, lake):
     assert [(c.name, c.slides, c.patients) for c in slidelake.status(lake=lake).cohorts] == [("c", 0, 2)]
     slidelake.remove("cohorts.c", all=True, lake=lake)
     assert not list((lake / "cohorts").iterdir())
+
+
+def test_a_workbook_is_read_as_it_is_shown(load, tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["slide_id", "outdated"])
+    workbook.active.sheet_state = "hidden"
+    sheet = workbook.create_sheet("Site A")
+    for row in (["patient", "slide_id", "note"], [7, "a", "two\nlines"], [None, "b"]):
+        sheet.append(row)
+    sheet["A2"].number_format = "000"
+    sheet.merge_cells("A2:A3")
+    workbook.create_sheet("Site B").append(["patient"])
+    workbook.active = sheet
+    workbook.save(tmp_path / "a.xlsx")
+    summary, table = load(tmp_path / "a.xlsx")
+    assert [tuple(row.values()) for row in table] == [("a", "007", "two\nlines"), ("b", "007", None)]
+    assert summary.files[0].other_sheets == ["Site B"]
+    sheet["C3"] = "=1+1"
+    workbook.save(tmp_path / "a.xlsx")
+    with pytest.raises(RefusedError, match="formula in C3 has no value"):
+        load(tmp_path / "a.xlsx")
+
+
+def test_a_stack_settles_its_scales_together_and_keeps_unlike_columns_apart(load):
+    summary, table = load('slide_id,er,Ki67 %,note\na,pos,50,"x,\ny"\n', "slide_id,ER,Ki67 #,note\nb,-,2000,-\n")
+    assert [tuple(row.values()) for row in table] == [("a", "pos", 50, "x,\ny", None), ("b", "-", None, None, 2000)]
+    assert (summary.missing, len(summary.stacks)) == ({"note": ["-"]}, 1)
+
+
+def test_the_later_files_may_come_in_any_order(load):
+    later = [
+        "case_id,os\nP1,5\nP2,6\n",
+        "slide_id,case_id,g1,g2,age\nb,P2,1,2,50\n",
+        "slide_id,case_id,label,age,site\nb,P2,y,50,A\n",
+    ]
+    for order in permutations(later):
+        _, table = load("slide_id,case_id,label,age,site\na,P1,x,40,A\n", *order)
+        assert [(row["slide_id"], row["label"], row["os"], row["g1"]) for row in table] == [
+            ("a", "x", 5, None),
+            ("b", "y", 6, 1),
+        ]
+    _, table = load("slide_id,label\na,x\n", "case_id,os\nP1,5\n", "slide_id,case_id\na,P1\n")
+    assert table == [{"slide_id": "a", "case_id": "P1", "label": "x", "os": 5}]
+
+
+def test_calling_each_slide_a_patient_splits_none_who_is_known(load):
+    _, table = load("filename,label\na.svs,x\n", "slide_id,case_id,label\nb,P1,x\nc,P1,x\n", case_col="slide_id")
+    assert [row["case_id"] for row in table] == ["a", "P1", "P1"]

@@ -1,5 +1,6 @@
 """What `cohort` returns. It prints as its summary, and its fields are the `--json` value."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -20,21 +21,22 @@ class CohortStatus:
 class CohortFile:
     place: str
     rows: int
+    slides_from: str | None
     patients_from: str | None
     repeated_rows: int
     rows_without_id: int
-    missing: dict[str, int]
-    """The words that were taken for missing, and how often."""
+    other_sheets: list[str]
+    """A workbook's sheets that have ids too, and were not read."""
 
     def __str__(self) -> str:
-        facts = [
-            count(self.rows, "row"),
-            f"patients from {self.patients_from}" if self.patients_from else "no patients",
-        ]
+        facts = [count(self.rows, "row"), *[f"slides from {self.slides_from}"] * bool(self.slides_from)]
+        facts += [f"patients from {self.patients_from}"] * bool(self.patients_from)
         facts += [f"{count(self.repeated_rows, 'repeat')} merged"] * bool(self.repeated_rows)
         facts += [f"{count(self.rows_without_id, 'row')} with no id left out"] * bool(self.rows_without_id)
-        missing = f"\n  Taken for missing: {', '.join(self.missing)}" if self.missing else ""
-        return f"{self.place}: {', '.join(facts)}{missing}"
+        others = (
+            f"\n  Not read, though they have ids: the sheets {_some(self.other_sheets)}" if self.other_sheets else ""
+        )
+        return f"{self.place}: {', '.join(facts)}{others}"
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,10 @@ class CohortSummary(CohortStatus):
     columns: list[str]
     rows_without_patient: int
     files: list[CohortFile]
+    stacks: list[list[str]]
     joins: list[Join]
+    missing: dict[str, list[str]]
+    """By column, the words that were taken for missing."""
     respelt: dict[str, dict[str, str]]
     """By column, the spellings that became another's class."""
     kept_as_text: dict[str, str]
@@ -87,7 +92,13 @@ class CohortSummary(CohortStatus):
         sizes = (
             f"{count(self.slides, 'slide')}, {count(self.patients, 'patient')}, {count(len(self.columns), 'column')}"
         )
-        lines = [f"{self.name}: {sizes}, in cohorts.{self.name} in {self.lake}", *map(str, (*self.files, *self.joins))]
+        lines = [f"{self.name}: {sizes}, in cohorts.{self.name} in {self.lake}", *map(str, self.files)]
+        lines += [*(f"Stacked {' and '.join(stack)}" for stack in self.stacks), *map(str, self.joins)]
+        columns = defaultdict(list)
+        for column, words in self.missing.items():
+            for word in words:
+                columns[word].append(column)
+        lines += [f"Took {word!r} for missing in {_some(names)}" for word, names in columns.items()]
         if self.respelt:
             changes = (f"{old!r} as {new!r} in {c}" for c, pairs in self.respelt.items() for old, new in pairs.items())
             lines.append(f"Read {_some(changes)}")
@@ -96,7 +107,7 @@ class CohortSummary(CohortStatus):
         if self.rows_without_patient:
             lines.append(
                 f"No patient is known for {count(self.rows_without_patient, 'slide')}. Give --case-col or "
-                "--case-pattern; --case-col slide_id says that each slide is its own patient."
+                "--case-pattern; --case-col slide_id says that each of them is its own patient."
             )
         return printable("\n".join([*lines, *map(str, self.sets)]))
 

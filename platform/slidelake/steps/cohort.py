@@ -11,7 +11,7 @@ from slidelake.reports.cohort import CohortFile, CohortSummary
 from slidelake.steps.verb import Help, LakeOptions, verb
 
 if TYPE_CHECKING:
-    from slidelake.lake.cohorts.sheet import Sheet
+    from slidelake.lake.cohorts.sheet import Reading, Sheet
 
 
 @dataclass(frozen=True)
@@ -40,63 +40,59 @@ def cohort(options: CohortOptions) -> CohortSummary:
     Files with no id in common are stacked, and the others are joined onto the first. The result is
     cohorts/C, with a row for each slide, or for each patient if no file names slides.
     """
-    import pyarrow as pa
-
     from slidelake.lake.cohorts import store
     from slidelake.lake.cohorts.combining import combine
-    from slidelake.lake.cohorts.sheet import CASE, SLIDE
-    from slidelake.lake.cohorts.values import one_spelling, stray_text, typed
+    from slidelake.lake.cohorts.finishing import finish
+    from slidelake.lake.cohorts.sheet import CASE
     from slidelake.lake.lake import Lake
 
     lake = Lake(options.lake)
     store.check_name(lake, options.name)
-    sheets = _read(options)
+    reading = _reading(options)
+    sheets = _read([options.files] if isinstance(options.files, str | Path) else options.files, reading)
     combined = combine(sheets)
-    arrays, kept_as_text = {}, {}
-    respelt: dict[str, dict[str, str]] = {}
-    for name, column in combined.columns.items():
-        arrays[name] = pa.array(column, pa.string()) if name in (SLIDE, CASE) else typed(column)
-        if name != SLIDE and arrays[name].type == pa.string():  # two slides' names may differ in case alone
-            column, changes = one_spelling(column)
-            arrays[name] = pa.array(column, pa.string())
-            respelt |= {name: changes} if changes else {}
-            if name != CASE and (cell := stray_text(column)):
-                kept_as_text[name] = cell
-    rows = pa.table(arrays)
+    finished = finish(combined.columns, sheets, reading)
+    rows = finished.rows
     sets = store.coverage(lake, rows)
     store.write_cohort(lake, options.name, rows)
     return CohortSummary(
         **vars(store.describe(options.name, rows)),
         lake=lake.location,
         columns=rows.column_names,
-        rows_without_patient=rows[CASE].null_count if CASE in arrays else len(rows),
+        rows_without_patient=rows[CASE].null_count if CASE in rows.column_names else len(rows),
         files=[
             CohortFile(
-                s.place, len(s), s.patients_from, s.repeated_rows, s.rows_without_id, dict(s.missing.most_common())
+                s.place, len(s), s.slides_from, s.patients_from, s.repeated_rows, s.rows_without_id, s.other_sheets
             )
             for s in sheets
         ],
+        stacks=combined.stacks,
         joins=combined.joins,
-        respelt=respelt,
-        kept_as_text=kept_as_text,
+        missing=finished.missing,
+        respelt=finished.respelt,
+        kept_as_text=finished.kept_as_text,
         sets=sets,
     )
 
 
-def _read(options: CohortOptions) -> list["Sheet"]:
-    from slidelake import storage
-    from slidelake.csv_rows import column_key
-    from slidelake.lake.cohorts.sheet import Reading, read_sheet
+def _reading(options: CohortOptions) -> "Reading":
+    from slidelake.lake.cohorts.sheet import Reading
 
     try:
         pattern = re.compile(options.case_pattern) if options.case_pattern else None
     except re.error as error:
         raise RefusedError(f"--case-pattern is not a regular expression: {error}.") from None
-    given, case_cols, words = (
-        [value] if isinstance(value, str | Path) else list(value)
-        for value in (options.files, options.case_col, options.not_missing)
+    case_cols, words = (
+        [value] if isinstance(value, str) else value for value in (options.case_col, options.not_missing)
     )
-    reading = Reading(options.slide_col, list(map(str, case_cols)), pattern, options.sheet, list(map(str, words)))
+    return Reading(options.slide_col, case_cols, pattern, options.sheet, words)
+
+
+def _read(given: Sequence[str | Path], reading: "Reading") -> list["Sheet"]:
+    from slidelake import storage
+    from slidelake.csv_rows import column_key
+    from slidelake.lake.cohorts.sheet import read_sheet
+
     sheets = []
     for location in dict.fromkeys(map(storage.locate, given)):
         try:
@@ -108,8 +104,8 @@ def _read(options: CohortOptions) -> list["Sheet"]:
     if not sheets:
         raise RefusedError("FILE is an empty list. Name at least one.")
     # A misspelt name must not fall back on another column.
-    names = [name for sheet in sheets for name in sheet.header]
-    for wanted in filter(None, [options.slide_col, *reading.case_col]):
+    names = [name for sheet in sheets for name in (*sheet.header, sheet.key)]
+    for wanted in filter(None, [reading.slide_col, *reading.case_col]):
         if column_key(wanted) not in map(column_key, names):
             raise RefusedError(f"No file has a column {wanted!r}.{suggest(wanted, names)}")
     return sheets

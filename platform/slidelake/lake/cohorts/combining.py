@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from slidelake.csv_rows import column_key
 from slidelake.errors import RefusedError
 from slidelake.lake.cohorts.sheet import CASE, SLIDE, Sheet, free_name
 from slidelake.lake.cohorts.values import Column, folded
@@ -15,24 +14,31 @@ from slidelake.reports.cohort import Join
 @dataclass(frozen=True)
 class Combined:
     columns: dict[str, Column]
+    stacks: list[list[str]]
     joins: list[Join]
 
 
 def combine(sheets: Sequence[Sheet]) -> Combined:
-    """Stacking comes first, so that labels, outcomes and more labels give the same table in any order."""
+    """Stacking comes first, and joins by slide before those by patient, so the later files' order matters little."""
     stacks: list[list[Sheet]] = []
     for sheet in sheets:
-        apart = [stack for stack in stacks if not any(_overlap(sheet, other) for other in stack)]
-        likeness = [_shared_columns(sheet, stack[0]) for stack in apart]
-        # A file that overlaps the first will be joined anyway, and shares a stack only with its like.
-        if apart and max(likeness) > (0 if apart[0] is stacks[0] else 0.5):
-            apart[likeness.index(max(likeness))].append(sheet)
+        apart = [stack for stack in stacks if _can_stack([sheet], stack)]
+        best = max(apart, key=lambda stack: _likeness(sheet, stack[0]), default=None)
+        if best and _likeness(sheet, best[0]) >= 0.5:
+            best.append(sheet)
         else:
             stacks.append([sheet])
+    first, *rest = stacks
+    stacks = [first]
+    for stack in rest:  # one that has nothing to be joined by needs only a column in common
+        if _can_stack(stack, first) and _likeness(stack[0], first[0]):
+            first += stack
+        else:
+            stacks.append(stack)
     table, *others = map(_stack, stacks)
-    joins = [_join(table, other) for other in others]
+    joins = [_join(table, other) for other in sorted(others, key=lambda other: other.key != first[0].key)]
     ids = {name: table.columns[name] for name in (SLIDE, CASE) if name in table.columns}
-    return Combined(ids | table.columns, joins)
+    return Combined(ids | table.columns, [[sheet.place for sheet in stack] for stack in stacks if stack[1:]], joins)
 
 
 def _ids(sheet: Sheet, key: str) -> list[str | None]:
@@ -40,15 +46,24 @@ def _ids(sheet: Sheet, key: str) -> list[str | None]:
     return column if key == SLIDE else [patient and folded(patient) for patient in column]
 
 
-def _overlap(one: Sheet, other: Sheet) -> bool:
-    """Files of different levels never stack."""
-    return one.key != other.key or not set(filter(None, _ids(one, one.key))).isdisjoint(_ids(other, one.key))
+def _can_stack(sheets: list[Sheet], others: list[Sheet]) -> bool:
+    """Not if 007 or 7.0 in one may be 7 in the other: a spreadsheet has done that, and they are the same people."""
+    ours, theirs = (
+        {re.sub(r"^0+(?=\d)|(?<=\d)\.0$", "", found) for sheet in side for found in _ids(sheet, sheet.key) if found}
+        for side in (sheets, others)
+    )
+    return sheets[0].key == others[0].key and ours.isdisjoint(theirs)
 
 
-def _shared_columns(one: Sheet, other: Sheet) -> float:
+def _likeness(one: Sheet, other: Sheet) -> float:
     """The share of the narrower one's columns that both have."""
-    narrow, wide = sorted(({*map(column_key, s.columns.keys() - {SLIDE, CASE})} for s in (one, other)), key=len)
+    narrow, wide = sorted(({*map(_meaning, s.columns.keys() - {SLIDE, CASE})} for s in (one, other)), key=len)
     return len(narrow & wide) / len(narrow) if narrow else 1
+
+
+def _meaning(name: str) -> str:
+    """`Tumour size` is `tumour_size`, but `Ki67 %` is not `Ki67 #`."""
+    return re.sub(r"[_.]|-(?=\w)", "", name.lower())
 
 
 def _stack(sheets: list[Sheet]) -> Sheet:
@@ -56,11 +71,11 @@ def _stack(sheets: list[Sheet]) -> Sheet:
     columns, count = {name: list(column) for name, column in first.columns.items()}, len(first)
     for sheet in sheets[1:]:
         # A name that matches exactly comes before one that differs in case or punctuation.
-        alike = {column_key(name): name for name in columns if name not in sheet.columns}
+        alike = {_meaning(name): name for name in columns if name not in sheet.columns}
         taken = {SLIDE, CASE, *map(str.lower, columns)}
         for name, column in sheet.columns.items():
             if name not in columns and name not in (SLIDE, CASE):
-                name = alike.pop(column_key(name), "") or free_name(name, taken)
+                name = alike.pop(_meaning(name), "") or free_name(name, taken)
             columns.setdefault(name, [None] * count).extend(column)
         count += len(sheet)
         for column in columns.values():

@@ -1,19 +1,20 @@
 """One file as a table of slides or patients, each once."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from posixpath import basename
 
 from slidelake.csv_rows import Rows, column_key
 from slidelake.errors import RefusedError
 from slidelake.lake.cohorts.files import read_cells
-from slidelake.lake.cohorts.ids import CASE_NAMES, SLIDE_NAMES, patient_id, patient_of, slide_id
+from slidelake.lake.cohorts.ids import CASE_NAMES, SLIDE_NAMES, is_no_record, patient_id, patient_of, slide_ids
 from slidelake.lake.cohorts.values import Column, clean, folded
 from slidelake.storage import File
 
 SLIDE, CASE = "slide_id", "case_id"
+_HEADER_DEPTH = 5
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,18 @@ class Reading:
     sheet: str | None = None
     not_missing: Sequence[str] = ()
 
-    def id_columns(self, header: list[str]) -> tuple[int | None, int | None]:
-        """Where the slide's id and the patient's are. The user's names come before the usual ones."""
+    def id_columns(self, header: list[str]) -> tuple[int | None, list[int]]:
+        """Where the slide's id is, and the columns that may be the patient's. The user's names come first."""
         keys = list(map(column_key, header))
 
-        def find(names: Sequence[str | None]) -> int | None:
-            return next((keys.index(key) for name in names if name and (key := column_key(name)) and key in keys), None)
+        def find(names: Sequence[str | None]) -> list[int]:
+            return [keys.index(key) for name in names if name and (key := column_key(name)) and key in keys]
 
-        return find([self.slide_col, *SLIDE_NAMES]), find([*self.case_col, *CASE_NAMES])
+        slide = next(iter(find([self.slide_col, *SLIDE_NAMES])), None)
+        return slide, [at for at in find(self.case_col) if at != slide][:1] or find(CASE_NAMES)
+
+    def is_header(self, cells: list[str]) -> bool:
+        return self.id_columns(cells) != (None, [])
 
 
 @dataclass
@@ -44,10 +49,12 @@ class Sheet:
     name: str
     columns: dict[str, Column]
     header: list[str] = field(default_factory=list)
+    other_sheets: list[str] = field(default_factory=list)
+    slides_from: str | None = None
     patients_from: str | None = None
     repeated_rows: int = 0
     rows_without_id: int = 0
-    missing: Counter[str] = field(default_factory=Counter)
+    missing: dict[str, set[str]] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
@@ -58,47 +65,63 @@ class Sheet:
 
 
 def read_sheet(file: File, reading: Reading) -> Sheet:
-    place, rows = read_cells(file, reading.sheet, lambda cells: reading.id_columns(cells) != (None, None))
+    place, rows, other_sheets = read_cells(file, reading.sheet, reading.is_header)
     if not rows:
         raise RefusedError(
             f"{place} has no column of ids, such as slide_id or case_id. Name it with --slide-col or --case-col."
         )
+    rows = _under_last_header(rows, reading)
     header = rows.header[1]
-    slide_at, case_at = reading.id_columns(header)
-    sheet = Sheet(place, basename(file.location).partition(".")[0], {}, header)
-    cells = [list(column) for column in zip(*(row for _, row in rows.body), strict=True)] or [[] for _ in header]
-    _add_ids(sheet, cells, slide_at, case_at, reading)
-    lines = [line for line, _ in rows.body]
-    identified = [any(ids) for ids in zip(*sheet.columns.values(), strict=True)]
-    sheet.rows_without_id = identified.count(False)
-    if not any(identified):
+    slide_at, candidates = reading.id_columns(header)
+    id_columns = [at for at in (slide_at, *candidates[:1]) if at is not None]
+    # A total or a footnote must not turn a column of numbers into text.
+    body = [row for row in rows.body if _is_record([row[1][at] for at in id_columns])]
+    if not body:
         raise RefusedError(f"{place} has no rows with an id below its header.")
-
-    for at, name in _names(rows, cells, (slide_at, case_at)).items():
-        # A total or a footnote has no id, and must not turn a column of numbers into text.
-        own = [cell if has_id else "" for cell, has_id in zip(cells[at], identified, strict=True)]
-        sheet.columns[name], missing = clean(f"{place}, column {name}", own, rows.delimiter, reading.not_missing)
-        sheet.missing += missing
-    _merge_repeats(sheet, lines)
+    sheet = Sheet(place, basename(file.location).partition(".")[0], {}, header, other_sheets)
+    sheet.rows_without_id = len(rows.body) - len(body)
+    cells = [list(column) for column in zip(*(row for _, row in body), strict=True)]
+    if slide_at is not None:
+        sheet.columns[SLIDE], sheet.slides_from = slide_ids(place, cells[slide_at]), header[slide_at]
+    _add_patients(sheet, {header[at]: cells[at] for at in candidates}, reading.case_pattern)
+    for at, name in _names(rows, cells, id_columns).items():
+        within = f"{place}, column {name}"
+        sheet.columns[name], sheet.missing[name] = clean(within, cells[at], rows.delimiter, reading.not_missing)
+    _merge_repeats(sheet, [line for line, _ in body])
     return sheet
 
 
-def _add_ids(sheet: Sheet, cells: list[list[str]], slide_at: int | None, case_at: int | None, reading: Reading) -> None:
-    slides = [] if slide_at is None else list(map(slide_id, cells[slide_at]))
-    if slide_at is not None:
-        sheet.columns[SLIDE] = slides
-    if case_at is not None and case_at == slide_at:  # the user's word that each slide is a patient
-        sheet.columns[CASE], sheet.patients_from = list(slides), "each slide"
+def _under_last_header(rows: Rows, reading: Reading) -> Rows:
+    """A band above the header, or cBioPortal's preamble, can say "Patient" too. Then the real one is among the ids."""
+    slide_at, candidates = reading.id_columns(rows.header[1])
+    for number, row in reversed(list(enumerate(rows.body[:_HEADER_DEPTH]))):
+        if reading.is_header([row[1][at] for at in (slide_at, *candidates) if at is not None]):
+            return Rows(row, rows.body[number + 1 :], rows.delimiter)
+    return rows
+
+
+def _is_record(ids: list[str]) -> bool:
+    return any(map(patient_id, ids)) and not any(map(is_no_record, ids))
+
+
+def _add_patients(sheet: Sheet, candidates: dict[str, list[str]], pattern: re.Pattern[str] | None) -> None:
+    columns = {name: list(map(patient_id, cells)) for name, cells in candidates.items()}
+    implied = [patient_of(slide, pattern) for slide in sheet.columns.get(SLIDE, ())]
+    if not columns:
+        if any(implied):
+            sheet.columns[CASE], sheet.patients_from = implied, "the slides' ids"
         return
-    stated = [None] * len(slides) if case_at is None else list(map(patient_id, cells[case_at]))
-    implied = [patient_of(slide, reading.case_pattern) for slide in slides] or [None] * len(stated)
-    patients = [one or other for one, other in zip(stated, implied, strict=True)]
-    if case_at is not None or any(patients):
-        by_ids = "--case-pattern" if reading.case_pattern else "TCGA barcodes"
-        sheet.columns[CASE], sheet.patients_from = patients, by_ids if case_at is None else sheet.header[case_at]
+    (name, stated), *others = columns.items()
+    for other, column in others:  # a "case" is often one specimen of a patient who has several
+        pairs = {pair for pair in zip(stated, column, strict=True) if all(pair)}
+        if any(len(set(side)) != len(pairs) for side in zip(*pairs, strict=True)):
+            raise RefusedError(
+                f"{sheet.place}: {name} and {other} group the rows differently. Name the patient's with --case-col."
+            )
+    sheet.columns[CASE], sheet.patients_from = [one or other for one, other in zip_longest(stated, implied)], name
 
 
-def _names(rows: Rows, cells: list[list[str]], id_columns: tuple[int | None, ...]) -> dict[int, str]:
+def _names(rows: Rows, cells: list[list[str]], id_columns: list[int]) -> dict[int, str]:
     """The other columns, under names that Spark takes and that SQL, which ignores case, tells apart."""
     names: dict[int, str] = {}
     taken = {SLIDE, CASE}
@@ -138,7 +161,7 @@ def _merge_repeats(sheet: Sheet, lines: list[int]) -> None:
                 raise RefusedError(
                     f"{sheet.place}, lines {lines[given[0]]} and {lines[other[0]]}: the {what} "
                     f"{sheet.columns[SLIDE if what == 'slide' else CASE][rows[0]]} has {name} {column[given[0]]!r} "
-                    f"and {column[other[0]]!r}. Keep one row"
+                    f"and {column[other[0]]!r}. Keep one row, or delete that column"
                     + (", or name the slides' column with --slide-col." if sheet.key == CASE else ".")
                 )
             column[rows[0]] = column[given[0]] if given else None

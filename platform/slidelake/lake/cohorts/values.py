@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, time
 from unicodedata import normalize
 
 import pyarrow as pa
@@ -11,15 +12,19 @@ from slidelake.errors import RefusedError
 
 Column = list[str | None]
 
+# A thousand patients with every gene are a third of either.
+MAX_BYTES = 512 << 20
+MAX_CELLS = 60_000_000
+
 _MISSING = {
     *("", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "missing", "unknown", "?", ".", "-", "--", "'--"),
     *("not available", "not applicable", "not reported", "not evaluated", "discrepancy"),
     *("#n/a", "#null!", "#value!", "#div/0!", "#ref!", "#num!", "#name?"),
 }
-# Beside these, the word is the low end of a scale.
+# Beside a class that matches, the word is the low end of a scale.
 _SCALES = {
-    "-": {"+", "++", "+++", "1+", "2+", "3+", "+/-"},
-    "none": {"minimal", "mild", "slight", "weak", "low", "focal", "moderate", "marked", "severe", "high", "present"},
+    "-": re.compile(r"pos(itive)?|\+.*|.*\+"),
+    "none": re.compile("minimal|mild|slight|weak|low|focal|moderate|marked|severe|high|extensive|present"),
 }
 # Leading zeros make a code, not a number.
 _PLAIN = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e-\d{1,3}|e\+?\d{1,2})?", re.IGNORECASE | re.ASCII)
@@ -31,6 +36,22 @@ _POWER = re.compile("[\u00b2\u00b3\u00b9\u2070-\u209f]")  # normalising would ma
 _EXACT_INTEGERS = 2**53
 
 
+def check_size(place: str, size: int = 0, cells: int = 0) -> None:
+    if size > MAX_BYTES or cells > MAX_CELLS:
+        raise RefusedError(
+            f"{place} is over the limit of {MAX_BYTES >> 20} MB and {MAX_CELLS:,} cells. Keep fewer columns."
+        )
+
+
+def as_text(value: object) -> str:
+    """A spreadsheet keeps the id 7 as 7.0, and a date as its midnight."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        value = int(value)
+    elif isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    return "" if value is None else str(value).strip()
+
+
 def folded(text: str) -> str:
     """Cells that differ only in letter case or spaces say the same."""
     return "".join(normalize("NFKC", text).casefold().replace("\0", "").split())
@@ -40,20 +61,32 @@ def is_missing(text: str) -> bool:
     return " ".join(text.casefold().strip("[]").split()) in _MISSING
 
 
-def clean(
-    place: str, cells: Sequence[str], delimiter: str | None, kept: Collection[str]
-) -> tuple[Column, Counter[str]]:
+def clean(place: str, cells: Sequence[str], delimiter: str | None, kept: Collection[str]) -> tuple[Column, set[str]]:
     """One file's column, with None for what is missing and one spelling for each number; and the words so taken."""
-    counts = Counter(cells)
+    counts = dict.fromkeys(cells)
     # A table of genes is millions of plain numbers, which need none of the care below.
     words = [text for text in counts if not _PLAIN.fullmatch(text)]
     if delimiter != ";" and not any(words):
-        return [_spelt(cell) if cell else None for cell in cells], Counter()
-    kept = {*map(folded, kept), *(word for word, scale in _SCALES.items() if scale & {*map(folded, words)})} - {""}
-    missing = {text for text in words if is_missing(text) and folded(text) not in kept}
-    present = [text for text in counts if text not in missing]
-    meanings = _numbers(place, present, delimiter) or {text: text for text in present}
-    return list(map(meanings.get, cells)), Counter({text: counts[text] for text in missing if text})
+        return [_spelt(cell) if cell else None for cell in cells], set()
+    missing = {text for text in words if is_missing(text) and not (text and folded(text) in map(folded, kept))}
+    meanings = _numbers(place, [text for text in counts if text not in missing], delimiter)
+    if not meanings:  # among words, only the whole cohort's column can tell what these mean
+        missing = {text for text in missing if folded(text) not in _SCALES}
+        meanings = {text: text for text in counts if text not in missing}
+    return list(map(meanings.get, cells)), missing - {""}
+
+
+def settle_scales(column: Column, kept: Collection[str]) -> tuple[Column, set[str]]:
+    """The column with `-` and `None` missing, unless they are a scale's low end; and the words so taken."""
+    texts = set(filter(None, column))
+    missing = {
+        text
+        for text in texts
+        if (scale := _SCALES.get(text.lower()))
+        and text.lower() not in map(folded, kept)
+        and not any(scale.fullmatch(folded(other)) for other in texts)
+    }
+    return [None if text in missing else text for text in column] if missing else column, missing
 
 
 def _numbers(place: str, texts: list[str], delimiter: str | None) -> Mapping[str, str] | None:
