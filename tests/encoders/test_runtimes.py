@@ -53,6 +53,12 @@ def test_eight_bits_are_offered_for_transformers_only_and_ignore_the_rest_of_the
     assert np.array_equal(runtime.encode(TILES[1:], "int8"), embeddings[1:])
 
 
+def test_streams_that_run_side_by_side_give_each_tile_the_same_embedding():
+    runtime = load_runtime(encoder("dinov2-small"), "cpu", 4)
+    embeddings = runtime.encode(np.tile(TILES, (12, 1, 1, 1)), "float32").reshape(12, len(TILES), -1)
+    np.testing.assert_allclose(embeddings, embeddings[[0] * 12], atol=1e-4)
+
+
 def test_a_model_that_openvino_cannot_convert_runs_on_pytorch(tmp_path, monkeypatch):
     resnet = encoder("resnet50")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

@@ -59,7 +59,9 @@ class OpenVinoRuntime(Runtime):
         request, inputs = requests[precision]
         for row, tile in enumerate(tiles):
             inputs[row] = self._fit(tile, exact)
-        request.infer()
+        # On OpenVINO's own threads: its blocking call borrows the caller's, and has a history of races between them.
+        request.start_async()
+        request.wait()
         return np.array(request.get_output_tensor().data[: len(tiles)], dtype=np.float32)
 
     def _model(self, precision: Precision) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from posixpath import basename, dirname, splitext
 
 from slidelake import storage
@@ -31,15 +32,16 @@ def stem(file: File) -> str:
 
 def dicom_among(files: list[File]) -> set[File]:
     """DICOM files often have no extension, or end in part of a UID. Those are told by their content."""
-
-    def has_signature(file: File) -> bool:
-        with storage.open_file(file.location) as opened:
-            return opened.read(132)[128:] == b"DICM"
-
     bare = [file for file in files if re.fullmatch(r"(\.\d+)?", suffix(file)) and file.size > 132]
     with ThreadPoolExecutor(8) as pool:
-        signed = {file for file, found in zip(bare, pool.map(has_signature, bare), strict=True) if found}
+        signed = {file for file, found in zip(bare, pool.map(_has_signature, bare), strict=True) if found}
     return signed | {file for file in files if suffix(file) in DICOM}
+
+
+@lru_cache(maxsize=1 << 17)  # discovery asks several times, and in an object store each is a request
+def _has_signature(file: File) -> bool:
+    with storage.open_file(file.location) as opened:
+        return opened.read(132)[128:] == b"DICM"
 
 
 def slides_among(files: list[File], *, with_images: bool) -> list[File]:
