@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import count
 
 import numpy as np
 import pytest
@@ -57,6 +58,19 @@ def test_streams_that_run_side_by_side_give_each_tile_the_same_embedding():
     runtime = load_runtime(encoder("dinov2-small"), "cpu", 4)
     embeddings = runtime.encode(np.tile(TILES, (12, 1, 1, 1)), "float32").reshape(12, len(TILES), -1)
     np.testing.assert_allclose(embeddings, embeddings[[0] * 12], atol=1e-4)
+
+
+def test_a_model_whose_streams_disagree_is_never_used(monkeypatch):
+    runtime, request = load_runtime(encoder("resnet50"), "cpu", 2), openvino_graph.import_openvino().InferRequest
+    wait, calls = request.wait, count()
+
+    def second_goes_wrong(self):
+        wait(self)
+        self.get_output_tensor().data[:] += next(calls) % 2
+
+    monkeypatch.setattr(request, "wait", second_goes_wrong)
+    with pytest.raises(RuntimeError, match="streams give different embeddings"):
+        runtime.encode(TILES[:1], "float32")
 
 
 def test_a_model_that_openvino_cannot_convert_runs_on_pytorch(tmp_path, monkeypatch):
