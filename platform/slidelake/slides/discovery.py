@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -58,7 +58,7 @@ def find_slides(inputs: Iterable[Input] | Input, *, with_images: bool = False) -
     return Found(slides, sorted(others))
 
 
-def sort_inputs(inputs: list[Input]) -> tuple[list[File], list[File], list[list[File]]]:
+def sort_inputs(inputs: Sequence[Input]) -> tuple[list[File], list[File], list[list[File]]]:
     """The manifests, the other files that are named, and the files of each folder or glob."""
     files = [storage.find_file(storage.locate(given)) for given in inputs]
     return (

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from slidelake.errors import RefusedError, suggest
 from slidelake.reports.cohort import CohortFile, CohortSummary
-from slidelake.steps.verb import Help, LakeOptions, verb
+from slidelake.steps.verb import Help, LakeOptions, as_list, verb
 
 if TYPE_CHECKING:
     from slidelake.lake.cohorts.sheet import Reading, Sheet
@@ -49,7 +49,7 @@ def cohort(options: CohortOptions) -> CohortSummary:
     lake = Lake(options.lake)
     store.check_name(lake, options.name)
     reading = _reading(options)
-    sheets = _read([options.files] if isinstance(options.files, str | Path) else options.files, reading)
+    sheets = _read(as_list(options.files), reading)
     combined = combine(sheets)
     finished = finish(combined.columns, sheets, reading)
     rows = finished.rows
@@ -82,10 +82,7 @@ def _reading(options: CohortOptions) -> "Reading":
         pattern = re.compile(options.case_pattern) if options.case_pattern else None
     except re.error as error:
         raise RefusedError(f"--case-pattern is not a regular expression: {error}.") from None
-    case_cols, words = (
-        [value] if isinstance(value, str) else value for value in (options.case_col, options.not_missing)
-    )
-    return Reading(options.slide_col, case_cols, pattern, options.sheet, words)
+    return Reading(options.slide_col, as_list(options.case_col), pattern, options.sheet, as_list(options.not_missing))
 
 
 def _read(given: Sequence[str | Path], reading: "Reading") -> list["Sheet"]:

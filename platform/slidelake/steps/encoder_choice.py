@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from slidelake.errors import RefusedError
-from slidelake.steps.verb import Help
+from slidelake.steps.verb import Help, as_list
 
 if TYPE_CHECKING:
     from slidelake.encoders.weights import Encoder
@@ -27,10 +27,10 @@ def choose_encoders(
     from slidelake.encoders.lookup import find_encoder
     from slidelake.encoders.weights import Encoder
 
-    names = list(dict.fromkeys([names] if isinstance(names, str) else names))
+    names = list(dict.fromkeys(as_list(names)))
     if not names:
         raise RefusedError("--encoder is an empty list. Name at least one.")
-    paths = _by_encoder(names, [weights] if isinstance(weights, str | Path) else weights)
+    paths = _by_encoder(names, as_list(weights))
     # All are looked up first, so that a misspelling is refused before any download.
     specs = {name: find_encoder(name, paths.get(name), remote_code=remote_code) for name in names}
     if mean is not None or std is not None:

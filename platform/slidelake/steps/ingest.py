@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from annotated_types import Ge, Le, MaxLen
 
 from slidelake.reports.exchange import Ingested
-from slidelake.steps.verb import Help, LakeOptions, verb
+from slidelake.steps.verb import Help, LakeOptions, as_list, verb
 
 if TYPE_CHECKING:
     from slidelake.lake.feature_set import FeatureSet
@@ -63,8 +63,7 @@ def ingest(options: IngestOptions) -> Ingested:
 
     lake, name = Lake(options.lake), options.name
     features = FeatureSet.find(lake, name)
-    inputs = [options.files] if isinstance(options.files, str | Path) else options.files
-    sources, others = find_features(list(inputs))
+    sources, others = find_features(as_list(options.files))
     said = {"encoder": our_name((options.encoder or "").strip()), "mpp": options.mpp, "tile": options.tile}
     given = {key: value for key, value in said.items() if value}
 

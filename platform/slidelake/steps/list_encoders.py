@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from slidelake.errors import RefusedError
 from slidelake.reports.terminal import printable, table
 from slidelake.steps.encoder_choice import TrustRemoteCode
-from slidelake.steps.verb import Help, LakeOptions, verb
+from slidelake.steps.verb import Help, LakeOptions, as_list, verb
 
 if TYPE_CHECKING:
     from slidelake.encoders.spec import EncoderSpec
@@ -69,7 +69,7 @@ def list_encoders(options: EncodersOptions) -> EncoderList:
 
     from slidelake.encoders.lookup import find_encoder, known_encoders
 
-    names = [options.names] if isinstance(options.names, str) else options.names
+    names = as_list(options.names)
     if options.fetch and not names:
         raise RefusedError("Name the encoders to fetch, as in `slidelake encoders uni conch --fetch`.")
     specs = [find_encoder(name, remote_code=options.trust_remote_code) for name in names] or known_encoders()

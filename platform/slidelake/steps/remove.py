@@ -6,7 +6,7 @@ from typing import Annotated
 
 from slidelake.errors import RefusedError, suggest
 from slidelake.reports.terminal import count
-from slidelake.steps.verb import Help, LakeOptions, verb
+from slidelake.steps.verb import Help, LakeOptions, as_list, verb
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def remove(options: RemoveOptions) -> Removal:
     from slidelake.lake.lake import Lake
 
     lake, name = Lake(options.lake).require(), options.name
-    slide_ids = [options.slide] if isinstance(options.slide, str) else list(dict.fromkeys(options.slide))
+    slide_ids = list(dict.fromkeys(as_list(options.slide)))
     if bool(slide_ids) == options.all:
         raise RefusedError("Say what to remove: either --slide ID, or --all for the whole set and its history.")
     if name.startswith("cohorts."):

@@ -6,15 +6,16 @@ their validation and help. Importing a verb must stay cheap, so each imports its
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar
+from typing import Annotated, Any, Generic, ParamSpec, TypeVar, cast
 
 from slidelake.errors import RefusedError
 
 Arguments = ParamSpec("Arguments")
+Item = TypeVar("Item", bound=str | Path)
 Options = TypeVar("Options")
 Result = TypeVar("Result")
 
@@ -103,6 +104,11 @@ def verb(
 ) -> Callable[[Callable[[Options], Result]], Verb[Arguments, Result]]:
     """Make `function(options)` callable with the options' own arguments, validated."""
     return lambda run: Verb(options, run, text_limit)
+
+
+def as_list(given: Sequence[Item] | Item) -> list[Item]:
+    """An option that takes one text or path, or several."""
+    return cast(list[Item], [given] if isinstance(given, str | Path) else list(given))
 
 
 def _plain(value: object) -> object:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from posixpath import basename, commonpath, dirname, split, splitext
 
@@ -23,7 +24,7 @@ _PAIRED = {"h5_files": "files", "pt_files": "files", "feats_h5": "feats", "feats
 _COORDINATES = re.compile(r"patches/(.+?)(?:_patches)?\.h5|[^/]*/(.+)_coords\.npy")
 
 
-def find_features(inputs: list[Input]) -> Found:
+def find_features(inputs: Sequence[Input]) -> Found:
     """A source for each slide: its file of features and then, if it has one apart, its file of coordinates."""
     try:
         manifests, named, listings = sort_inputs(inputs)
