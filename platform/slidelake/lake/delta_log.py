@@ -75,6 +75,10 @@ class DeltaLog:
         return cls(location, table)
 
     @property
+    def version(self) -> int:
+        return self._version
+
+    @property
     def properties(self) -> dict[str, str]:
         return self._table.metadata().configuration
 

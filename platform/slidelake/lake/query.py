@@ -14,8 +14,7 @@ _WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "ALTER", "DROP"
 
 def run_query(lake: Lake, query: str, limit: int | None = None) -> pa.Table:
     """The result of `query`, in which each table of the lake is `kind.name`."""
-    # DuckDB would otherwise download an extension whenever a query hints at one.
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+    with _connect() as connection:
         try:
             statements = connection.extract_statements(query)
             if not statements or statements[-1].type.name in _WRITES:
@@ -31,6 +30,20 @@ def run_query(lake: Lake, query: str, limit: int | None = None) -> pa.Table:
             raise RefusedError(f"{cause}\nThe lake's tables are: {', '.join(tables) or 'none'}.") from error
         except duckdb.Error as error:
             raise RefusedError(str(error)) from error
+
+
+def filter_rows(rows: pa.Table, condition: str) -> pa.Table:
+    """The rows that meet one SQL condition on their columns."""
+    with _connect(enable_external_access=False) as connection:
+        try:
+            return connection.from_arrow(rows).filter(condition).to_arrow_table()
+        except duckdb.Error as error:
+            raise RefusedError(f"--where {condition!r} is not a condition on the cohort's columns. {error}") from error
+
+
+def _connect(**settings: bool) -> duckdb.DuckDBPyConnection:
+    # DuckDB would otherwise download an extension whenever a query hints at one.
+    return duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
 
 
 def _add_views(connection: duckdb.DuckDBPyConnection, lake: Lake, query: str) -> None:

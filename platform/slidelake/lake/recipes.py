@@ -11,6 +11,8 @@ Recipe = Mapping[str, Any]
 
 INGESTED = {"origin": "ingest"}
 _UNKNOWN = "unknown:"
+_DECISIVE = ("encoder", "mpp", "tile")
+_EXTRACTION = ("weights_sha256", "preprocessing", "pooling", "stain", "icc")
 
 
 def is_ingested(recipe: Recipe) -> bool:
@@ -30,6 +32,27 @@ def with_identity(recipe: Recipe) -> Recipe:
 def as_stated(recipe: Recipe) -> Recipe:
     """The reverse of `with_identity`."""
     return {**recipe, "encoder": None} if (recipe["encoder"] or "").startswith(_UNKNOWN) else recipe
+
+
+def check_suits(model: str, own: Recipe, name: str, other: Recipe) -> None:
+    """Refuse to give the features of the set `name`, made by `other`, to a model that was fitted on `own`.
+
+    Tissue settings only choose tiles, and may differ. What an ingested set does not record cannot be compared.
+    """
+    keys = _DECISIVE if is_ingested(own) or is_ingested(other) else _DECISIVE + _EXTRACTION
+    differences = [
+        f"\n  {key}: the model has {json.dumps(own.get(key))}, the set {json.dumps(other.get(key))}"
+        for key in keys
+        if own.get(key) != other.get(key)
+    ]
+    if table_kind(own) != table_kind(other):
+        differences.append(f"\n  table: the model has {table_kind(own)}, the set {table_kind(other)}")
+    if differences:
+        advice = "\nA set whose encoder nobody stated matches only itself: ingest both with --encoder."
+        unknown = as_stated(own)["encoder"] is None or as_stated(other)["encoder"] is None
+        raise RefusedError(
+            f"{model} was fitted on other features than {name!r}.{''.join(differences)}{advice * unknown}"
+        )
 
 
 def check_same(name: str, own: Recipe, other: Recipe) -> None:

@@ -1,0 +1,1 @@
+"""Splits, and the statistics of predictions, in plain NumPy."""

@@ -1,0 +1,1 @@
+"""Slide models, in plain NumPy and PyTorch. A registered model carries a copy of this package."""

@@ -1,0 +1,1 @@
+"""From one vector for each slide to a class or a risk."""

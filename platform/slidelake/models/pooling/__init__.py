@@ -1,0 +1,1 @@
+"""From a bag of tile embeddings to one vector."""
