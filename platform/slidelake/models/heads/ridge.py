@@ -1,0 +1,63 @@
+"""What the linear and Cox heads share: fitting in principal components, and choosing the penalty.
+
+With a ridge penalty the weights lie in the span of the training cases. So 32,784 inputs of 800 patients are
+exactly 800 components, and every fit after the one rotation is small.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from slidelake.arrays import Floats
+
+PENALTIES = 10 ** np.arange(3, -4.1, -0.5)
+
+_EXACT_UP_TO = 2048  # cases or inputs, whichever are fewer
+_KEPT_BEYOND = 1024
+_PATIENCE = 2
+
+
+@dataclass(frozen=True)
+class Components:
+    values: Floats
+    """[S, R], with orthogonal columns."""
+    to_inputs: Callable[[Floats], Floats]
+    """Weights [R, K] on the components, as weights [F, K] on the inputs."""
+
+
+def principal_components(inputs: Floats, seed: int) -> Components:
+    if min(inputs.shape) > _EXACT_UP_TO:
+        from sklearn.utils.extmath import randomized_svd
+
+        axes = randomized_svd(inputs, _KEPT_BEYOND, n_iter=2, random_state=seed)[2].T
+    elif len(inputs) >= inputs.shape[1]:
+        axes = _eigen(inputs.T @ inputs)[1]
+    else:
+        variances, vectors = _eigen(inputs @ inputs.T)
+        lengths = np.sqrt(variances)
+        return Components(vectors * lengths, lambda weights: inputs.T @ (vectors / lengths @ weights))
+    return Components(inputs @ axes, lambda weights: axes @ weights)
+
+
+def _eigen(products: Floats) -> tuple[Floats, Floats]:
+    """Without the directions that are only rounding errors, but with one at least."""
+    values, vectors = np.linalg.eigh(products.astype(float))
+    kept = values > 1e-7 * values[-1]
+    kept[-1] = True
+    return values[kept].clip(min=1e-30).astype(np.float32), vectors[:, kept].astype(np.float32)
+
+
+def best_penalty(losses: Iterable[float]) -> float:
+    """`losses` are the held-out ones along PENALTIES. It is read only until they have clearly turned."""
+    seen: list[float] = []
+    for loss in losses:
+        seen.append(loss)
+        if len(seen) > np.argmin(seen) + _PATIENCE:
+            break
+    return float(PENALTIES[np.argmin(seen)])
+
+
+def check_penalty(penalty: float | None) -> None:
+    if penalty is not None and not 1e-8 <= penalty <= 1e8:
+        raise ValueError("The penalty goes from 1e-8 to 1e8")
