@@ -23,14 +23,18 @@ def spread(
     items: Sequence[Item],
     total_bytes: int,
     remote: bool,
+    *,
+    files: int | None = None,
+    on_ray: Callable[[], Generator[tuple[Item, Result | SlideError | StoppedError]]] | None = None,
 ) -> Generator[tuple[Item, Result | SlideError]]:
     """Each item with its result, as they finish. A `StoppedError` that `function` returns is raised.
 
     Only a few items are in flight, so memory does not grow with their number. Close it to stop early.
+    An item is one file, unless `files` counts them. On Ray it is one task, unless `on_ray` does the work otherwise.
     """
-    big = total_bytes + _BYTES_PER_FILE * len(items) >= RAY_FROM_BYTES
+    big = total_bytes + _BYTES_PER_FILE * (files or len(items)) >= RAY_FROM_BYTES
     threads = _REMOTE_THREADS if remote else _THREADS
-    results = _on_ray(function, items) if big else _on_threads(function, items, threads)
+    results = (on_ray() if on_ray else _on_ray(function, items)) if big else _on_threads(function, items, threads)
     try:
         for item, result in results:
             if isinstance(result, StoppedError):

@@ -7,11 +7,12 @@ from typing import Any
 
 import pyarrow as pa
 import ray.data
-from ray.data import ActorPoolStrategy, DataContext, Datasource, ExecutionResources, ReadTask, TaskPoolStrategy
+from ray.data import ActorPoolStrategy, DataContext, Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 from ray.exceptions import RayError
 from ray.util.annotations import RayDeprecationWarning
 
+from slidelake.cluster.actors import data_context
 from slidelake.cluster.parcels import Piece
 from slidelake.cluster.resources import ResourcePlan
 from slidelake.cluster.tasks import RETRIES, explain
@@ -69,17 +70,9 @@ def encode_parcels(
 
 
 def _context(resources: ResourcePlan, tile: int) -> DataContext:
-    context = DataContext.get_current().copy()
-    context.enable_progress_bars = False
-    context.print_on_execution_start = False
-    context.max_errored_blocks = -1
-    context.target_max_block_size = None  # a parcel is one block
-    context.issue_detectors_config.detectors = []  # they ask the API server, which an embedded Ray lacks
-    # Ray Data reads ahead until this is used up. More than keeps every worker busy only takes memory.
+    # More than keeps every worker busy only takes memory.
     parcels = 2 * (_IN_FLIGHT * resources.encoders + resources.readers)
-    budget = parcels * resources.parcel_tiles(tile) * 3 * tile * tile
-    context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=budget)
-    return context
+    return data_context(parcels * resources.parcel_tiles(tile) * 3 * tile * tile)
 
 
 class _Parcels(Datasource):

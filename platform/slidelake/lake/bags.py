@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from slidelake import storage
+from slidelake.errors import SlideError
 from slidelake.lake import parquet
 from slidelake.lake.delta_log import DataFile
 from slidelake.lake.records import SlideRecord
@@ -101,10 +102,33 @@ def read_record(tiles_location: str, path: str) -> SlideRecord | None:
     return SlideRecord(**json.loads(text)) if text else None
 
 
+def read_embeddings(tiles_location: str, file: DataFile) -> NDArray[np.float32]:
+    """[N, D], and nothing else, on this thread alone. It may be read-only."""
+    try:
+        with parquet.open_file(tiles_location, file.path) as opened:
+            values = matrix(opened.read(["embedding"], use_threads=False)["embedding"])
+        if len(values) != file.rows:
+            raise ValueError(f"it has {len(values)} rows, not {file.rows}")
+    except (OSError, ValueError, LookupError, pa.ArrowException) as error:
+        cause = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({str(error).strip()})"
+        raise SlideError(
+            f"The features of {file.first_id!r}, {tiles_location}/{file.path}, {cause}. Restore that file, or "
+            "`remove` the slide and extract or ingest it again."
+        ) from None
+    return values
+
+
+def matrix(column: pa.ChunkedArray) -> NDArray[np.float32]:
+    """A column of N embeddings as [N, D], without a copy if it is in one piece."""
+    parts = [chunk.flatten().to_numpy() for chunk in column.chunks]
+    values: NDArray[np.float32] = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return values.reshape(len(column), -1)
+
+
 def read_bag_file(tiles_location: str, path: str) -> Bag:
     file = parquet.open_file(tiles_location, path)
     rows = file.read([name for name in file.schema_arrow.names if name != "slide_id"])
-    values = np.concatenate([chunk.flatten().to_numpy() for chunk in rows["embedding"].chunks])
+    values = np.require(matrix(rows["embedding"]), requirements="W")
     placed = "x" in rows.column_names and not rows["x"].null_count
     coords = np.stack([rows["x"].to_numpy(), rows["y"].to_numpy()], axis=1) if placed else None
-    return Bag(values.reshape(len(rows), -1), coords, json.loads(file.metadata.metadata[_RECORD_KEY])["tile_px"])
+    return Bag(values, coords, json.loads(file.metadata.metadata[_RECORD_KEY])["tile_px"])

@@ -85,6 +85,14 @@ class FeatureSet:
         file = self._files().get(slide_id)
         return read_bag_file(self.tiles.location, file.path) if file else None
 
+    def files_of(self, slide_ids: Sequence[str] | None = None) -> dict[str, DataFile]:
+        """The file of each of those slides, or of every slide that has tiles, by slide id."""
+        files = self._files()
+        try:
+            return {slide_id: files[slide_id] for slide_id in (sorted(files) if slide_ids is None else slide_ids)}
+        except KeyError as error:
+            raise RefusedError(f"The set {self.name!r} has no features for the slide {error}.") from None
+
     def commit(self, slides: Sequence[Written], stale: Collection[str] = ()) -> None:
         """Put each slide in the set, in place of what it has under that id.
 

@@ -1,0 +1,32 @@
+"""H2T (Vu et al., 2023): the mean direction of the tiles that point most nearly along each prototype."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slidelake.arrays import Floats
+from slidelake.models.pooling.blocks import Blocks
+
+
+@dataclass(frozen=True)
+class H2T:
+    prototypes: Floats
+    """[C, D]"""
+
+    def __call__(self, bag: Floats, device: str = "cpu") -> Floats:
+        """[N, D] to [CD]. A prototype with no tiles has zeros."""
+        directions = self.prototypes * _inverse_lengths(self.prototypes)
+        blocks = Blocks(bag, self.prototypes.mean(axis=0), device)
+        # What all the directions share cannot decide between them, and would only cost digits.
+        apart = (directions - directions.mean(axis=0)).T
+        weights, offsets = blocks.put(apart), blocks.origin @ apart
+        nearest = np.concatenate([(blocks.get(tiles @ weights) + offsets).argmax(axis=1) for tiles in blocks])
+        members = nearest[:, None] == np.arange(len(directions))
+        shares = members / np.maximum(members.sum(axis=0), 1)
+        return blocks.weighted_sums(shares * _inverse_lengths(bag)).astype(np.float32).ravel()
+
+
+def _inverse_lengths(rows: Floats) -> Floats:
+    """[N, D] to [N, 1]. A row of zeros has no direction, and stays zero."""
+    lengths = np.sqrt(np.einsum("nd,nd->n", rows, rows, dtype=np.float64))[:, None]
+    return np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
