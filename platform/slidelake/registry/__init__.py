@@ -1,0 +1,1 @@
+"""MLflow: runs with their lineage, and registered models that load without slidelake."""

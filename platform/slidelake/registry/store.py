@@ -1,0 +1,147 @@
+"""Which MLflow a lake uses, and a client for it whose failures are told in slidelake's words."""
+
+import os
+import shlex
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from slidelake import storage
+from slidelake.errors import RefusedError, SlidelakeError
+from slidelake.registry.folder import Folder
+from slidelake.registry.quiet import quiet_mlflow, without_credentials
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+# MLflow's defaults wait four minutes for a server that is down. That suits the end of a run, and not its start.
+_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+
+
+class Store:
+    def __init__(self, lake_location: str) -> None:
+        self.folder: Folder | None = None
+        """The lake's own MLflow, unless another is set."""
+        self.files: str | None = None
+        """Where new runs keep their files. None leaves that to the server."""
+        tracking, registry = (os.environ.get(f"MLFLOW_{name}_URI", "") for name in ("TRACKING", "REGISTRY"))
+        if registry and not tracking:
+            raise RefusedError("MLFLOW_REGISTRY_URI is set without MLFLOW_TRACKING_URI. Set both, or neither.")
+        own = None if storage.is_remote(lake_location) else Folder(lake_location)
+        scheme = tracking.partition(":")[0].partition("+")[0]
+        self._database = _sqlite_file(tracking) if tracking or not own else own.database
+        if self._database and self._database.parts[-2:] == ("mlflow", "mlflow.db") and registry in ("", tracking):
+            self.folder = Folder(str(self._database.parents[1]))  # a lake's, named for the sake of plain MLflow
+        elif own and self._database == own.database and not registry:
+            self.folder = own
+        # With a database and no server, MLflow would keep the files in the current folder.
+        if self.folder:
+            tracking, registry, self.files = self.folder.uri, "", self.folder.files
+        elif self._database:
+            self.files = self._database.with_name("mlruns").as_uri()
+        elif not tracking or scheme in _DATABASES:
+            if not own:
+                raise RefusedError(
+                    f"The lake {lake_location} is remote, so it cannot hold MLflow's database. "
+                    "Set MLFLOW_TRACKING_URI to an MLflow tracking server."
+                )
+            self.files = own.files
+        elif scheme == "file" or (":" not in tracking and scheme != "databricks"):
+            raise RefusedError(
+                f"MLFLOW_TRACKING_URI is {without_credentials(tracking)!r}, and MLflow keeps no registry in a plain "
+                "folder. Give a server, as in http://HOST:5000, or unset it to use the lake."
+            )
+        self.tracking, self.registry = tracking, registry or tracking
+
+    def __str__(self) -> str:
+        return str(self.folder.path) if self.folder else without_credentials(self.registry)
+
+    @property
+    def exists(self) -> bool:
+        database = _sqlite_file(self.registry)
+        return not database or database.exists()
+
+    @property
+    def ui(self) -> str:
+        """The command that opens MLflow's UI, or a server's address."""
+        if not self.files:
+            return without_credentials(self.registry)
+        words = ["--backend-store-uri", without_credentials(self.tracking), "--default-artifact-root", self.files]
+        if self.registry != self.tracking:
+            words += ["--registry-store-uri", without_credentials(self.registry)]
+        return f"MLFLOW_DISABLE_TELEMETRY=true mlflow server --host 127.0.0.1 --no-serve-artifacts {shlex.join(words)}"
+
+    @contextmanager
+    def client(
+        self, *, writing: bool = False, failure: type[SlidelakeError] = RefusedError
+    ) -> Iterator["MlflowClient"]:
+        """Check `exists` before reading, since MLflow creates a database that it does not find."""
+        settings = {name: os.environ.get(name, value) for name, value in _IMPATIENT.items() if failure is RefusedError}
+        # An option of our own gives us an engine of our own, whatever the calling program has opened.
+        uris = [f"{uri}?timeout=60" if self.folder else uri for uri in (self.tracking, self.registry)]
+        with quiet_mlflow(**settings):
+            from mlflow import MlflowClient
+            from mlflow.exceptions import MlflowException
+            from sqlalchemy.exc import SQLAlchemyError
+
+            try:
+                if self.folder and writing:
+                    self.folder.create()
+                    self.folder.follow_lake()
+                elif self.folder:
+                    with suppress(sqlite3.OperationalError):  # a read-only lake
+                        self.folder.follow_lake()
+                yield MlflowClient(*uris)
+            except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
+                # The cause is left out, because a traceback would show the URI's credentials.
+                raise failure(without_credentials(self._explain(error))) from None
+
+    def lock(self) -> AbstractContextManager[object]:
+        """A server orders its own writers."""
+        return self.folder.lock() if self.folder else nullcontext()
+
+    def fetch(self, uri: str, scratch: Path) -> Path:
+        """A run's folder on the local disk: in place, or else downloaded. Call it within `client`."""
+        from mlflow.artifacts import download_artifacts
+
+        if path := self._local(uri):
+            return path
+        return Path(download_artifacts(uri, dst_path=str(scratch), tracking_uri=self.tracking))
+
+    def erase(self, uri: str) -> None:
+        """Delete a run's folder. Call it within `client`."""
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        if not (path := self._local(uri)):
+            get_artifact_repository(uri, tracking_uri=self.tracking).delete_artifacts()
+        elif path.exists():
+            shutil.rmtree(path)
+
+    def _local(self, uri: str) -> Path | None:
+        parts = urlsplit(self.folder.current(uri) if self.folder else uri)
+        return Path(unquote(parts.path)) if parts.scheme == "file" else None
+
+    def _explain(self, error: Exception) -> str:
+        cause = str(error).partition("\n")[0][:400]
+        if "out-of-date database schema" in cause:
+            return (
+                f"The MLflow database in {self} is of another MLflow version. If that was older, back the database up "
+                f"and run `mlflow db upgrade {shlex.quote(self.tracking)}`. If it was newer, upgrade MLflow."
+            )
+        if self.folder:
+            return f"Cannot use the model registry in {self}: {cause}. Check the folder's permissions and free space."
+        return (
+            f"Cannot use MLflow at {' and '.join(dict.fromkeys([self.tracking, self.registry]))}: {cause}\n"
+            "Check that it is running, and MLFLOW_TRACKING_URI and the credentials in the environment."
+        )
+
+
+def _sqlite_file(uri: str) -> Path | None:
+    if not uri.startswith("sqlite:///"):
+        return None
+    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).resolve()
