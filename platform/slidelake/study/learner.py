@@ -1,0 +1,57 @@
+"""What a study asks of a kind of model, whether it takes pooled slides or bags."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from slidelake.arrays import Floats
+from slidelake.evaluation.hazards import cumulative_hazard
+from slidelake.evaluation.truth import Labels, Truth
+from slidelake.models.outcomes import Classes, Outcome, Survival
+from slidelake.models.slide_model import SlideModel
+from slidelake.study.cases import Cases
+from slidelake.study.design import Task
+
+MAIN = "main"
+
+
+@dataclass(frozen=True)
+class Guess:
+    """One outcome's scores for a task's test cases: probabilities [S, K], or scores of risk [S, 1]."""
+
+    outcome: Outcome
+    scores: Floats
+
+
+@dataclass(frozen=True)
+class Fitted:
+    task: Task
+    guesses: dict[str, list[Guess]]
+    """By the inputs used: MAIN is all that the model takes, beside `image` and `clinical` alone."""
+    model: SlideModel | None = None
+    """Only the final task's is kept, as are the following."""
+    shares: Floats | None = None
+    """[all cases, C]: PANTHER's."""
+    notes: list[str] = field(default_factory=list)
+    chosen: dict[str, float] = field(default_factory=dict)
+    """What tuning chose."""
+
+
+class Learner(Protocol):
+    def fit(self, cases: Cases, tasks: Sequence[Task], horizon: float) -> Iterator[Fitted]:
+        """In the order of `tasks`."""
+
+
+def fit_outcome(truth: Truth, scores: Floats, horizon: float, *, knows_prevalence: bool) -> Outcome:
+    """From the training cases, and a survival model's scores for them.
+
+    Where probabilities reflect how common the classes are, the threshold of the best balanced accuracy is the
+    positive class's share.
+    """
+    if isinstance(truth, Labels):
+        share = float((truth.codes.sum() + 0.5) / (len(truth.codes) + 1)) if knows_prevalence else 0.5
+        return Classes(truth.name, truth.classes, share if len(truth.classes) == 2 else None)
+    median = float(np.median(scores))
+    return Survival(truth.name, median, horizon, cumulative_hazard(truth, scores[:, 0] - median, horizon))
