@@ -113,7 +113,7 @@ def test_the_command_exits_by_its_outcome_and_imports_only_what_it_uses(tmp_path
 
 def test_a_big_job_gives_the_same_through_ray(tmp_path, lake, monkeypatch):
     monkeypatch.setattr(spreading, "RAY_FROM_BYTES", 1)
-    monkeypatch.setattr(spreading, "_on_threads", None)
+    monkeypatch.setattr(spreading, "on_threads", None)
     h5(tmp_path / "in/a.h5", features=values(), coords=corners())
     h5(tmp_path / "in/b.h5", features=values() * np.nan)
     assert list(ingest(tmp_path / "in", lake).failures) == ["b"]

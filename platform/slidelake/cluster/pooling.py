@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from slidelake.arrays import Floats, Ints
-from slidelake.cluster.spreading import spread
+from slidelake.cluster.spreading import is_worth_ray, on_threads, thread_count
 from slidelake.errors import RefusedError, SlideError
 from slidelake.lake.bags import read_embeddings
 from slidelake.lake.delta_log import DataFile
@@ -27,7 +27,6 @@ Result = TypeVar("Result")
 
 # Small bags travel together, since handing one over costs more than pooling it.
 _BATCH_BYTES, _BATCH_BAGS = 64 << 20, 16
-_MOST_READERS_PER_GPU = 16
 
 
 @dataclass(frozen=True)
@@ -100,8 +99,10 @@ def _run(
     location, batches = features.tiles.location, list(_batched(jobs))
     sizes = [file.size for job in jobs for file in job.files]
     worker = partial(_work_on, location, work)
-    on_ray = partial(_on_ray, worker, batches, use_gpus)
-    results = spread(partial(worker, "cpu"), batches, sum(sizes), is_remote(location), files=len(sizes), on_ray=on_ray)
+    if is_worth_ray(sum(sizes), len(sizes)):
+        results = _on_ray(worker, batches, use_gpus)
+    else:
+        results = on_threads(partial(worker, "cpu"), batches, thread_count(is_remote(location)), queued=2)
     # Each core has a bag of its own, so BLAS's threads would only fight them.
     with threadpool_limits(1, "blas"), tally(doing, len(sizes)) as advance, closing(results):
         for batch, answers in results:
@@ -145,14 +146,13 @@ def _on_ray(worker: Callable[..., Any], batches: list[list[_Job]], use_gpus: boo
 
     with ray_session():
         from slidelake.cluster.actors import map_on_actors
-        from slidelake.cluster.resources import cluster_nodes, plan_resources
+        from slidelake.cluster.resources import cluster_nodes, plan_resources, threads_per_gpu
 
         nodes = cluster_nodes()
         plan = plan_resources(nodes, "auto" if use_gpus else "cpu")
         start = partial(_start, worker, plan.device)
-        if plan.device == "cuda":  # a GPU pools faster than many cores read
-            readers = max(2, min(_MOST_READERS_PER_GPU, *(node.cores // node.gpus for node in nodes if node.gpus)))
-            yield from map_on_actors(start, batches, plan.encoders, readers, plan.encoder_resources)
+        if plan.device == "cuda":
+            yield from map_on_actors(start, batches, plan.encoders, threads_per_gpu(nodes), plan.encoder_resources)
         else:
             yield from map_on_actors(start, batches, plan.planners, 1, {"num_cpus": 1})
 

@@ -75,6 +75,11 @@ def plan_resources(nodes: Sequence[Node], device: Device | Literal["auto"] = "au
     return ResourcePlan("cpu", encoders, threads, threads * _CPU_ENCODER_SHARE, readers, 1 - _CPU_ENCODER_SHARE, cores)
 
 
+def threads_per_gpu(nodes: Sequence[Node]) -> int:
+    """For an actor that reads its own input, which a GPU gets through faster than many cores read it."""
+    return max(2, min(_MAX_ENCODER_THREADS, *(node.cores // node.gpus for node in nodes if node.gpus)))
+
+
 def cluster_nodes() -> list[Node]:
     import ray
 

@@ -23,18 +23,13 @@ def spread(
     items: Sequence[Item],
     total_bytes: int,
     remote: bool,
-    *,
-    files: int | None = None,
-    on_ray: Callable[[], Generator[tuple[Item, Result | SlideError | StoppedError]]] | None = None,
 ) -> Generator[tuple[Item, Result | SlideError]]:
     """Each item with its result, as they finish. A `StoppedError` that `function` returns is raised.
 
     Only a few items are in flight, so memory does not grow with their number. Close it to stop early.
-    An item is one file, unless `files` counts them. On Ray it is one task, unless `on_ray` does the work otherwise.
     """
-    big = total_bytes + _BYTES_PER_FILE * (files or len(items)) >= RAY_FROM_BYTES
-    threads = _REMOTE_THREADS if remote else _THREADS
-    results = (on_ray() if on_ray else _on_ray(function, items)) if big else _on_threads(function, items, threads)
+    big = is_worth_ray(total_bytes, len(items))
+    results = _on_ray(function, items) if big else on_threads(function, items, thread_count(remote))
     try:
         for item, result in results:
             if isinstance(result, StoppedError):
@@ -44,15 +39,24 @@ def spread(
         results.close()
 
 
-def _on_threads(
-    function: Callable[[Item], Result], items: Sequence[Item], threads: int
+def is_worth_ray(total_bytes: int, files: int) -> bool:
+    return total_bytes + _BYTES_PER_FILE * files >= RAY_FROM_BYTES
+
+
+def thread_count(remote: bool) -> int:
+    return _REMOTE_THREADS if remote else _THREADS
+
+
+def on_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int, queued: int = 16
 ) -> Generator[tuple[Item, Result]]:
+    """Each item with its result, as they finish. At most `queued` for each thread are in flight."""
     waiting = iter(items)
     running: dict[Future[Result], Item] = {}
     pool = ThreadPoolExecutor(threads)
     try:
         while True:
-            running |= {pool.submit(function, item): item for item in islice(waiting, 16 * threads - len(running))}
+            running |= {pool.submit(function, item): item for item in islice(waiting, queued * threads - len(running))}
             if not running:
                 return
             for finished in wait(running, return_when=FIRST_COMPLETED).done:

@@ -88,11 +88,9 @@ def write_bag(tiles_location: str, schema: pa.Schema, record: SlideRecord, bag: 
 
 
 def _row_group(schema: pa.Schema, slide_id: str, bag: Bag, rows: slice) -> pa.RecordBatch:
-    count, dimension = bag.embeddings[rows].shape
+    count = len(bag.embeddings[rows])
     x, y = [pa.nulls(count, pa.int64())] * 2 if bag.coords is None else np.ascontiguousarray(bag.coords[rows].T)
-    offsets = np.arange(count + 1, dtype=np.int32) * dimension
-    embedding = pa.ListArray.from_arrays(offsets, bag.embeddings[rows].ravel())
-    columns = {"slide_id": pa.repeat(slide_id, count), "x": x, "y": y, "embedding": embedding}
+    columns = {"slide_id": pa.repeat(slide_id, count), "x": x, "y": y, "embedding": list_column(bag.embeddings[rows])}
     return pa.record_batch([columns[name] for name in schema.names], schema=schema)
 
 
@@ -105,17 +103,19 @@ def read_record(tiles_location: str, path: str) -> SlideRecord | None:
 def read_embeddings(tiles_location: str, file: DataFile) -> NDArray[np.float32]:
     """[N, D], and nothing else, on this thread alone. It may be read-only."""
     try:
-        with parquet.open_file(tiles_location, file.path) as opened:
-            values = matrix(opened.read(["embedding"], use_threads=False)["embedding"])
-        if len(values) != file.rows:
-            raise ValueError(f"it has {len(values)} rows, not {file.rows}")
-    except (OSError, ValueError, LookupError, pa.ArrowException) as error:
-        cause = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({str(error).strip()})"
+        return matrix(parquet.read_columns(tiles_location, file.path, ["embedding"])["embedding"])
+    except parquet.DamagedError as error:
         raise SlideError(
-            f"The features of {file.first_id!r}, {tiles_location}/{file.path}, {cause}. Restore that file, or "
-            "`remove` the slide and extract or ingest it again."
+            f"The features of {file.first_id!r} are lost: {error}. Restore that file, or `remove` the slide and "
+            "extract or ingest it again."
         ) from None
-    return values
+    except (OSError, ValueError) as error:
+        raise SlideError(f"Cannot read the features of {file.first_id!r}, {file.path}: {error}") from None
+
+
+def list_column(rows: NDArray[np.float32]) -> pa.ListArray:
+    """[N, D] as a column of N embeddings."""
+    return pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1], rows.ravel())
 
 
 def matrix(column: pa.ChunkedArray) -> NDArray[np.float32]:

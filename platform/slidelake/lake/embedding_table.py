@@ -17,7 +17,7 @@ from slidelake.lake import parquet
 from slidelake.lake.bags import SCHEMAS, list_column
 from slidelake.lake.delta_log import DataFile, DeltaLog
 from slidelake.lake.lake import Lake
-from slidelake.lake.recipes import differences
+from slidelake.lake.recipes import changes
 
 _ORIGIN_PROPERTY = "slidelake.embedding"
 _SCHEMA = pa.schema([*SCHEMAS["embeddings"], ("fingerprint", pa.string()), ("precision", pa.string())])
@@ -95,7 +95,7 @@ class EmbeddingTable:
         own, fix = self.origin, f"Change --name, or first run `slidelake remove embeddings.{self.name} --all`."
         if (own.features, own.pool) != (wanted.features, wanted.pool):
             raise RefusedError(f"embeddings.{self.name} holds {own}, so it cannot take {wanted}. {fix}")
-        if lines := differences(own.recipe, wanted.recipe, "the table"):
+        if lines := changes(own.recipe, wanted.recipe, "the table"):
             raise RefusedError(f"embeddings.{self.name} was made with another recipe.{lines}\n{fix}")
 
     def contents(self) -> dict[str, Mapping[str, str]]:

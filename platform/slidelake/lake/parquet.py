@@ -1,5 +1,6 @@
 """Writing and reading the Parquet files of a table."""
 
+import re
 import uuid
 from typing import Any
 
@@ -8,6 +9,12 @@ from pyarrow import parquet
 
 from slidelake import storage
 from slidelake.lake.delta_log import DataFile
+
+_STORES = re.compile("AWS Error|google::cloud|Azure Error")
+
+
+class DamagedError(Exception):
+    """A committed file is missing, or is not what was written."""
 
 
 def new_path() -> str:
@@ -26,3 +33,17 @@ def write_file(table_location: str, path: str, rows: pa.Table, **encoding: Any) 
 def open_file(table_location: str, path: str) -> parquet.ParquetFile:
     system, inner = storage.filesystem(f"{table_location}/{path}")
     return parquet.ParquetFile(system.open_input_file(inner))
+
+
+def read_columns(table_location: str, path: str, names: list[str]) -> pa.Table:
+    """On this thread alone. A failure of the storage itself, which may pass, stays an OSError."""
+    try:
+        with open_file(table_location, path) as file:
+            return file.read(names, use_threads=False).select(names)
+    except FileNotFoundError:
+        raise DamagedError(f"{table_location}/{path} is missing") from None
+    except (pa.ArrowInvalid, KeyError, OSError) as error:
+        # Arrow raises a bare OSError both for bytes that it cannot parse and for a request that failed.
+        if isinstance(error, OSError) and (error.errno or _STORES.search(str(error))):
+            raise
+        raise DamagedError(f"{table_location}/{path} is damaged") from error

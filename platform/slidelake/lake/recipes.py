@@ -63,14 +63,18 @@ def check_same(name: str, own: Recipe, other: Recipe) -> None:
             f"The set {name!r} was made by `{made}`, so `{refused}` cannot add to it: nothing shows that other "
             "tools' weights and preprocessing are slidelake's. Start another set with --name."
         )
-    own, wanted = as_stated(own), as_stated(json.loads(json.dumps(other)))
-    differences = [
-        f"\n  {key}: the set has {json.dumps(own.get(key))}, this run {json.dumps(wanted.get(key))}"
-        for key in {**own, **wanted}
-        if own.get(key) != wanted.get(key)
-    ]
-    if differences:
+    if lines := changes(as_stated(own), as_stated(other), "the set"):
         raise RefusedError(
-            f"The set {name!r} was made with another recipe.{''.join(differences)}\n"
+            f"The set {name!r} was made with another recipe.{lines}\n"
             "Use the set's settings, or start another set with --name."
         )
+
+
+def changes(own: Recipe, other: Recipe, owner: str) -> str:
+    """A line for each key where the stored recipe `own` is not this run's."""
+    wanted = json.loads(json.dumps(other))
+    return "".join(
+        f"\n  {key}: {owner} has {json.dumps(own.get(key))}, this run {json.dumps(wanted.get(key))}"
+        for key in {**own, **wanted}
+        if own.get(key) != wanted.get(key)
+    )

@@ -1,5 +1,9 @@
 """Prototypes: the centres that k-means finds in a sample of tiles."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import numpy as np
 
 from slidelake.arrays import Floats
@@ -7,6 +11,8 @@ from slidelake.errors import RefusedError
 
 # Of the prototypes' spread. Two that are nearer than this differ by rounding.
 _SAME = 1e-5
+_FEW_CENTRES = 64
+_PRODUCTS_PER_THREAD = 1 << 28
 
 
 def find_prototypes(tiles: Floats, count: int, steps: int, restarts: int, seed: int) -> Floats:
@@ -33,10 +39,24 @@ def find_prototypes(tiles: Floats, count: int, steps: int, restarts: int, seed: 
         gpu=faiss.get_num_gpus() > 0,
     )
     origin = origin.astype(np.float32)
-    means.train(tiles - origin)  # its distances are differences of squares, in single precision
+    with _tuned(faiss, tiles.size, count):
+        means.train(tiles - origin)  # its distances can be differences of squares, in single precision
     prototypes: Floats = means.centroids + origin
     check_prototypes(prototypes, "k-means", "Check the features, or ask for fewer with --set prototypes=N.")
     return prototypes
+
+
+@contextmanager
+def _tuned(faiss: Any, values: int, count: int) -> Iterator[None]:
+    """With few centres FAISS's direct distances beat its BLAS, and short steps keep its threads waiting."""
+    threads, threshold = faiss.omp_get_max_threads(), faiss.cvar.distance_compute_blas_threshold
+    faiss.omp_set_num_threads(max(1, min(threads, values * count // _PRODUCTS_PER_THREAD)))
+    faiss.cvar.distance_compute_blas_threshold = 2**31 - 1 if count <= _FEW_CENTRES else threshold
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(threads)
+        faiss.cvar.distance_compute_blas_threshold = threshold
 
 
 def check_prototypes(prototypes: Floats, source: str, fix: str) -> None:
