@@ -13,9 +13,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# No test may reach the developer's own lake, cluster or cloud account.
-for name in [name for name in os.environ if name in ("SLIDELAKE_LAKE", "RAY_ADDRESS") or name.startswith("AWS_")]:
+# No test may reach the developer's own lake, cluster, MLflow or cloud account.
+for name in [name for name in os.environ if name.startswith(("SLIDELAKE_LAKE", "RAY_ADDRESS", "AWS_", "MLFLOW_"))]:
     del os.environ[name]
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # for the tests that call MLflow themselves
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 

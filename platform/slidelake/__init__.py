@@ -1,7 +1,7 @@
 """Whole-slide images to a Delta Lake of foundation-model features.
 
 Each command is a function here with the same name and options.
-`encoders` is `list_encoders`, since a package has that name.
+`encoders` and `models` are `list_encoders` and `list_models`, since packages have those names.
 """
 
 from importlib import import_module
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from slidelake.steps.extract import extract
     from slidelake.steps.ingest import ingest
     from slidelake.steps.list_encoders import list_encoders
+    from slidelake.steps.list_models import list_models
     from slidelake.steps.read_bag import read_bag
     from slidelake.steps.remove import remove
     from slidelake.steps.sql import sql
@@ -31,6 +32,7 @@ VERBS = (
     "cohort",
     "sql",
     "status",
+    "list_models",
     "remove",
     "vacuum",
     "doctor",
@@ -48,6 +50,7 @@ __all__ = [
     "extract",
     "ingest",
     "list_encoders",
+    "list_models",
     "read_bag",
     "remove",
     "sql",

@@ -43,10 +43,8 @@ def requirements(modules: Collection[str]) -> list[str]:
             if module.startswith("slidelake.") and (path := _source(module)).exists():
                 waiting += _imports(path)
     libraries = {module.partition(".")[0] for module in found} - {"slidelake", *sys.stdlib_module_names}
-    # A build's label, as in 2.9.0+cpu, is not on PyPI.
-    return sorted(
-        f"{name}=={version(name).partition('+')[0]}" for name in (_DISTRIBUTIONS.get(n, n) for n in libraries)
-    )
+    names = sorted(_DISTRIBUTIONS.get(library, library) for library in libraries)
+    return [f"{name}=={version(name).partition('+')[0]}" for name in names]  # a label such as +cpu is not on PyPI
 
 
 def _source(module: str) -> Path:

@@ -4,7 +4,6 @@ MLflow records absolute paths and has no call that changes them. So when the lak
 them in the database. The default experiment's path tells where the files were.
 """
 
-import os
 import sqlite3
 import tempfile
 from contextlib import closing, suppress
@@ -29,7 +28,7 @@ _PATH_COLUMNS = (
 
 class Folder:
     def __init__(self, lake_location: str) -> None:
-        self.path = Path(lake_location, "mlflow").resolve()
+        self.path = Path(lake_location).resolve() / "mlflow"
         self.database = self.path / "mlflow.db"
         self.uri = _sqlite_uri(self.database)
         self.files = (self.path / "artifacts").as_uri()
@@ -50,12 +49,17 @@ class Folder:
             if _recorded_files(connection) == self.files:
                 return
             connection.execute("BEGIN IMMEDIATE")
-            old = f"{_recorded_files(connection)}/"  # again, since another command may have been first
+            old = _recorded_files(connection)  # again, since another command may have been first
+            connection.execute(
+                "UPDATE experiments SET artifact_location = ? WHERE experiment_id = 0", [f"{self.files}/0"]
+            )
+            if not old.endswith("/mlflow/artifacts"):  # the database is new, and no files have moved with it
+                return
             for table, column in _PATH_COLUMNS:
                 connection.execute(
                     f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
                     f"WHERE substr({column}, 1, length(:old)) = :old",
-                    {"old": old, "new": f"{self.files}/"},
+                    {"old": f"{old}/", "new": f"{self.files}/"},
                 )
 
     def current(self, uri: str) -> str:
@@ -90,5 +94,5 @@ def _empty_database() -> bytes:
             mlflow.MlflowClient(_sqlite_uri(draft), _sqlite_uri(draft))
             data = draft.read_bytes()
         with suppress(OSError):
-            storage.write_bytes(os.fspath(kept), data)
+            storage.write_bytes(str(kept), data)
         return data

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 MODEL, KIND, HEADLINE = "slidelake.model", "slidelake.kind", "slidelake.headline"
 
 _MAX_KEY, _MAX_VALUE = 250, 5000
-_MAIN_FACTS = ("encoder", "mpp", "tile", "tile_px")
+_MAIN_FACTS = ("encoder", "mpp", "tile")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def legal_value(value: Any) -> str:
 
 def _entries(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     """Nested mappings get dotted keys. What was not given is left out."""
-    entries = {}
+    entries: dict[str, str] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
             entries |= _entries(value, f"{prefix}{key}.")

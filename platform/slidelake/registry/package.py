@@ -54,5 +54,5 @@ def _signature(model: SlideModel) -> "ModelSignature":
         # MLflow refuses a number for a param of text. Only the members of an object can be of any type.
         members = [Property(name, AnyType(), required=False) for name in model.covariates]
         params.append(ParamSpec("covariates", Object(members), {}))
-    tiles = TensorSpec(np.dtype(np.float32), (-1, model.dimension))
-    return ModelSignature(Schema([tiles]), params=ParamSchema(params) if params else None)
+    tiles = Schema([TensorSpec(np.dtype(np.float32), (-1, model.dimension))])
+    return ModelSignature(tiles, params=ParamSchema(params)) if params else ModelSignature(tiles)

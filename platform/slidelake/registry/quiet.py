@@ -12,6 +12,8 @@ _SETTINGS = {
     "MLFLOW_DISABLE_AGENT_HINT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ACTIVE_MODEL_ID": None,
+    "_MLFLOW_ACTIVE_MODEL_ID": None,
     # MLflow keeps an engine for good, and a pooled connection would follow its file when the lake is moved.
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
     # These are for a pool, and an error without one.

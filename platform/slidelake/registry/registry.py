@@ -124,9 +124,12 @@ class Registry:
             if experiment := client.get_experiment_by_name(EXPERIMENT):
                 mine = f"tags.`{MODEL}` = '{name}'"
                 runs = list(versions.pages(partial(client.search_runs, [experiment.experiment_id], mine, ViewType.ALL)))
-            registered = name in [model.name for model in versions.pages(client.search_registered_models)]
+            known = [model.name for model in versions.pages(client.search_registered_models)]
+            registered = name in known
             if not registered and not any(run.info.lifecycle_stage == "active" for run in runs):
-                versions.find_model(client, name)  # which refuses
+                raise versions.no_model(name, known)
+            if registered and any(version.kind is None for version in versions.history(client, name)):
+                raise RefusedError(f"The model {name!r} has versions that slidelake did not make. Delete it in MLflow.")
             # The model goes last, so that an interrupted deletion still shows and can be run again.
             for run in runs:
                 self.store.erase(run.info.artifact_uri)

@@ -4,6 +4,7 @@ import math
 import tempfile
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -50,11 +51,18 @@ class Run:
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
         """Any text can be a key. NaN is left out."""
         with self._client() as client:
+            from mlflow import get_active_model_id
             from mlflow.entities import Metric
 
             now = int(time.time() * 1000)
             known = {legal_key(key): float(value) for key, value in metrics.items() if not math.isnan(value)}
-            client.log_batch(self.id, [Metric(*entry, now, int(step)) for entry in known.items()], synchronous=True)
+            batch = [Metric(*entry, now, int(step)) for entry in known.items()]
+            if not get_active_model_id():
+                client.log_batch(self.id, batch, synchronous=True)
+                return
+            # MLflow would tie the metrics to the calling program's active model, which is that of this thread.
+            with ThreadPoolExecutor(1) as other_thread:
+                other_thread.submit(client.log_batch, self.id, batch, synchronous=True).result()
 
     def log_file(self, name: str, data: bytes) -> None:
         with self._client() as client, tempfile.TemporaryDirectory(prefix="slidelake-") as scratch:

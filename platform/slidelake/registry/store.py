@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sqlite3
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -21,42 +22,24 @@ if TYPE_CHECKING:
 # MLflow's defaults wait four minutes for a server that is down. That suits the end of a run, and not its start.
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+# The catalogue, of language models, is fetched from GitHub. The job runner is several more processes.
+_UI_SETTINGS = "MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI= MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false"
 
 
 class Store:
     def __init__(self, lake_location: str) -> None:
-        self.folder: Folder | None = None
-        """The lake's own MLflow, unless another is set."""
-        self.files: str | None = None
-        """Where new runs keep their files. None leaves that to the server."""
         tracking, registry = (os.environ.get(f"MLFLOW_{name}_URI", "") for name in ("TRACKING", "REGISTRY"))
         if registry and not tracking:
             raise RefusedError("MLFLOW_REGISTRY_URI is set without MLFLOW_TRACKING_URI. Set both, or neither.")
         own = None if storage.is_remote(lake_location) else Folder(lake_location)
-        scheme = tracking.partition(":")[0].partition("+")[0]
-        self._database = _sqlite_file(tracking) if tracking or not own else own.database
-        if self._database and self._database.parts[-2:] == ("mlflow", "mlflow.db") and registry in ("", tracking):
-            self.folder = Folder(str(self._database.parents[1]))  # a lake's, named for the sake of plain MLflow
-        elif own and self._database == own.database and not registry:
-            self.folder = own
-        # With a database and no server, MLflow would keep the files in the current folder.
-        if self.folder:
-            tracking, registry, self.files = self.folder.uri, "", self.folder.files
-        elif self._database:
-            self.files = self._database.with_name("mlruns").as_uri()
-        elif not tracking or scheme in _DATABASES:
-            if not own:
-                raise RefusedError(
-                    f"The lake {lake_location} is remote, so it cannot hold MLflow's database. "
-                    "Set MLFLOW_TRACKING_URI to an MLflow tracking server."
-                )
-            self.files = own.files
-        elif scheme == "file" or (":" not in tracking and scheme != "databricks"):
-            raise RefusedError(
-                f"MLFLOW_TRACKING_URI is {without_credentials(tracking)!r}, and MLflow keeps no registry in a plain "
-                "folder. Give a server, as in http://HOST:5000, or unset it to use the lake."
-            )
-        self.tracking, self.registry = tracking, registry or tracking
+        # The variables may name the lake's own database, for the sake of plain MLflow.
+        is_own = own and all(not uri or _sqlite_file(uri) == own.database.resolve() for uri in (tracking, registry))
+        self.folder = own if is_own else None
+        """The lake's own MLflow, unless another is set."""
+        self.tracking = self.folder.uri if self.folder else tracking
+        self.registry = self.folder.uri if self.folder else registry or tracking
+        self.files = self.folder.files if self.folder else _files(tracking, own)
+        """Where new runs keep their files. None leaves that to the server."""
 
     def __str__(self) -> str:
         return str(self.folder.path) if self.folder else without_credentials(self.registry)
@@ -71,10 +54,13 @@ class Store:
         """The command that opens MLflow's UI, or a server's address."""
         if not self.files:
             return without_credentials(self.registry)
-        words = ["--backend-store-uri", without_credentials(self.tracking), "--default-artifact-root", self.files]
+        words = ["--backend-store-uri", without_credentials(self.tracking)]
+        words += ["--default-artifact-root", self.files, "--no-serve-artifacts"]
         if self.registry != self.tracking:
             words += ["--registry-store-uri", without_credentials(self.registry)]
-        return f"MLFLOW_DISABLE_TELEMETRY=true mlflow server --host 127.0.0.1 --no-serve-artifacts {shlex.join(words)}"
+        own = Path(sys.executable).with_name("mlflow")  # the environment need not be active
+        program = str(own) if own.exists() and shutil.which("mlflow") != str(own) else "mlflow"
+        return f"{_UI_SETTINGS} {shlex.join([program, 'server', '--host', '127.0.0.1', '--workers', '1', *words])}"
 
     @contextmanager
     def client(
@@ -134,7 +120,10 @@ class Store:
                 f"and run `mlflow db upgrade {shlex.quote(self.tracking)}`. If it was newer, upgrade MLflow."
             )
         if self.folder:
-            return f"Cannot use the model registry in {self}: {cause}. Check the folder's permissions and free space."
+            return (
+                f"Cannot use the model registry in {self}: {cause}\n"
+                "Check the folder's permissions and free space. If mlflow.db is damaged, restore it from a copy."
+            )
         return (
             f"Cannot use MLflow at {' and '.join(dict.fromkeys([self.tracking, self.registry]))}: {cause}\n"
             "Check that it is running, and MLFLOW_TRACKING_URI and the credentials in the environment."
@@ -145,3 +134,23 @@ def _sqlite_file(uri: str) -> Path | None:
     if not uri.startswith("sqlite:///"):
         return None
     return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).resolve()
+
+
+def _files(tracking: str, own: Folder | None) -> str | None:
+    """With a database and no server, MLflow would keep the files in the current folder."""
+    if database := _sqlite_file(tracking):
+        return database.with_name("mlruns").as_uri()
+    scheme = tracking.partition(":")[0].partition("+")[0]
+    if not tracking or scheme in _DATABASES:
+        if not own:
+            raise RefusedError(
+                "A lake in an object store cannot hold MLflow's database. Set MLFLOW_TRACKING_URI to an MLflow "
+                "tracking server, as in http://HOST:5000."
+            )
+        return own.files
+    if scheme == "file" or ("://" not in tracking and scheme != "databricks"):
+        raise RefusedError(
+            f"MLFLOW_TRACKING_URI is {without_credentials(tracking).rpartition('@')[2]!r}, which is not a server or "
+            "a database. Give it as http://HOST:5000, or unset it to use the lake."
+        )
+    return None
