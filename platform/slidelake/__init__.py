@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from slidelake.steps.ingest import ingest
     from slidelake.steps.list_encoders import list_encoders
     from slidelake.steps.list_models import list_models
+    from slidelake.steps.predict import predict
     from slidelake.steps.read_bag import read_bag
     from slidelake.steps.remove import remove
     from slidelake.steps.sql import sql
     from slidelake.steps.status import status
+    from slidelake.steps.train import train
     from slidelake.steps.vacuum import vacuum
 
 VERBS = (
@@ -30,6 +32,8 @@ VERBS = (
     "export",
     "list_encoders",
     "cohort",
+    "train",
+    "predict",
     "sql",
     "status",
     "list_models",
@@ -51,10 +55,12 @@ __all__ = [
     "ingest",
     "list_encoders",
     "list_models",
+    "predict",
     "read_bag",
     "remove",
     "sql",
     "status",
+    "train",
     "vacuum",
 ]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slidelake.arrays import Floats
+from slidelake.arrays import Flags, Floats
 from slidelake.evaluation.truth import Times
 
 _LARGEST_LOG_RATIO = 20.0
@@ -45,6 +45,17 @@ def hazard_ratio(truth: Times, values: Floats) -> HazardRatio | None:
     beta = brentq(lambda beta: slope_and_information(beta)[0], -bound, bound)
     margin = 1.959964 / np.sqrt(slope_and_information(beta)[1])
     return HazardRatio(*np.exp([beta, beta - margin, beta + margin]).tolist())
+
+
+def log_rank(truth: Times, group: Flags) -> float | None:
+    """The p-value of the log-rank test between `group` and the rest. None if there is nothing to compare."""
+    from scipy.stats import CensoredData, logrank
+
+    if not truth.events.any() or group.all() or not group.any():
+        return None
+    with np.errstate(invalid="ignore", divide="ignore"):
+        p = logrank(*(CensoredData.right_censored(part.times, ~part.events) for part in (truth[group], truth[~group])))
+    return float(p.pvalue) if np.isfinite(p.pvalue) else None
 
 
 def _log_at_risk(truth: Times, risks: Floats) -> Floats:

@@ -32,6 +32,8 @@ class Times:
     times: Floats
     events: Flags
     """False where the patient was censored."""
+    event_column: str = ""
+    event_means_censored: bool = False
 
     def __getitem__(self, rows: Ints | Flags) -> "Times":
         return replace(self, times=self.times[rows], events=self.events[rows])

@@ -59,6 +59,12 @@ class Lake:
             )
         return f"{self.location}/{kind}/{name}"
 
+    def check_new_name(self, kind: str, name: str) -> None:
+        """SQL ignores letter case, and so do some disks."""
+        self.table(kind, name)
+        if twins := [other for other in self.names(kind) if other != name and other.lower() == name.lower()]:
+            raise RefusedError(f"The lake has {kind}.{twins[0]}, which differs from {name!r} only in case. Use that.")
+
     def names(self, kind: str) -> list[str]:
         from pyarrow.fs import FileSelector
 

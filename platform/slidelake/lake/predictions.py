@@ -48,14 +48,14 @@ def prediction_rows(outcome: Outcome, scores: Floats, facts: Mapping[str, Any]) 
     return pa.table([value if isinstance(value, list) else [value] * len(scores) for value in values], schema)
 
 
-def check_replaceable(lake: Lake, name: str, model: str | None) -> None:
-    """Out-of-fold predictions, which are `model`'s if it is being trained, and other ones never replace each other."""
+def check_replaceable(lake: Lake, name: str, *, out_of_fold: bool) -> None:
+    """Out-of-fold predictions and others never replace each other."""
     lake.check_new_name("predictions", name)
     if not (log := DeltaLog.open(lake.table("predictions", name))):
         return
     first = log.dataset().head(1).to_pylist()
-    if first and (first[0].get("fold") is None) == bool(model):
-        what = "what `predict` wrote" if model else f"the out-of-fold predictions of {first[0].get('model')!r}"
+    if first and (first[0].get("fold") is None) == out_of_fold:
+        what = "predictions that are not out of fold" if out_of_fold else f"the out-of-fold predictions of {first[0].get('model')!r}"
         raise RefusedError(
             f"predictions.{name} holds {what}. Choose another --name, or first run "
             f"`slidelake remove predictions.{name} --all`."

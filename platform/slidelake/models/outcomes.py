@@ -27,6 +27,9 @@ class Classes:
 @dataclass(frozen=True)
 class Survival:
     name: str
+    """The cohort's column of times."""
+    event_column: str
+    event_means_censored: bool
     median: float
     """The median score of the training patients."""
     horizon: float

@@ -47,7 +47,7 @@ def cohort(options: CohortOptions) -> CohortSummary:
     from slidelake.lake.lake import Lake
 
     lake = Lake(options.lake)
-    store.check_name(lake, options.name)
+    lake.check_new_name("cohorts", options.name)
     reading = _reading(options)
     sheets = _read(as_list(options.files), reading)
     combined = combine(sheets)

@@ -83,11 +83,14 @@ def read_cases(question: Question, training: Selection, test: Selection | None, 
     slides, patients = ({id(s): s.rows[key].to_pylist() for s in selections} for key in (SLIDE, CASE))
     known = np.concatenate([part.known for part in parts])
     truths: list[Truth] = [Labels(name, classes[name], known[:, k].astype(int)) for k, name in enumerate(classes)]
+    if question.time and question.event:
+        event = training.column(question.event), question.event_means_censored
+        truths = [Times(training.column(question.time), known[:, 0], known[:, 1] == 1, *event)]
     cases = Cases(
         slides=[[slides[id(selection)][row] for row in rows] for selection, rows in picked],
         patient_ids=[patients[id(selection)][rows[0]] for selection, rows in picked],
         external=np.arange(len(picked)) >= len(parts[0].rows),
-        truths=truths or [Times(training.column(question.time or ""), known[:, 0], known[:, 1] == 1)],
+        truths=truths,
         covariates={name: [value for part in parts for value in part.covariates[name]] for name in covariates},
         groups={name: [values[rows[0]] if s is training else None for s, rows in picked] for name, values in groups.items()},
         sites=[sites[rows[0]] if selection is training else None for selection, rows in picked],

@@ -54,4 +54,5 @@ def fit_outcome(truth: Truth, scores: Floats, horizon: float, *, knows_prevalenc
         share = float((truth.codes.sum() + 0.5) / (len(truth.codes) + 1)) if knows_prevalence else 0.5
         return Classes(truth.name, truth.classes, share if len(truth.classes) == 2 else None)
     median = float(np.median(scores))
-    return Survival(truth.name, median, horizon, cumulative_hazard(truth, scores[:, 0] - median, horizon))
+    hazard = cumulative_hazard(truth, scores[:, 0] - median, horizon)
+    return Survival(truth.name, truth.event_column, truth.event_means_censored, median, horizon, hazard)

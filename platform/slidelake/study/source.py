@@ -30,7 +30,7 @@ class Tiles:
 
     @cached_property
     def slide_ids(self) -> list[str]:
-        return sorted(file.first_id for file in self.features.tiles.files.values())
+        return list(self.features.files_of())
 
     @cached_property
     def dimension(self) -> int:

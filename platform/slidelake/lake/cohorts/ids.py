@@ -50,6 +50,12 @@ def patient_of(slide: str | None, pattern: re.Pattern[str] | None) -> str | None
     return _barcode(slide or "") or (found and found[min(1, found.re.groups)]) or None
 
 
+def tcga_site(patient: str) -> str | None:
+    """The barcode's tissue source site."""
+    found = _TCGA.match(patient)
+    return found[1].upper() if found else None
+
+
 def is_no_record(text: str) -> bool:
     """Whether an id cell marks its row as a total, or as one of TCGA's further header rows."""
     return bool(_NO_RECORD.fullmatch(text))

@@ -2,19 +2,12 @@
 
 import pyarrow as pa
 
-from slidelake.errors import RefusedError
 from slidelake.lake.cohorts.ids import slide_id
 from slidelake.lake.cohorts.sheet import CASE, SLIDE
 from slidelake.lake.delta_log import DeltaLog, overwrite
 from slidelake.lake.feature_set import FeatureSet
 from slidelake.lake.lake import Lake
 from slidelake.reports.cohort import CohortStatus, Coverage
-
-
-def check_name(lake: Lake, name: str) -> None:
-    lake.table("cohorts", name)
-    if twins := [other for other in lake.names("cohorts") if other != name and other.lower() == name.lower()]:
-        raise RefusedError(f"The lake has a cohort {twins[0]!r}, which differs from {name!r} only in case. Use that.")
 
 
 def write_cohort(lake: Lake, name: str, rows: pa.Table) -> None:

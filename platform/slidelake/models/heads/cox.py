@@ -9,7 +9,7 @@ import numpy as np
 
 from slidelake.arrays import Flags, Floats
 from slidelake.models.heads.head import Training
-from slidelake.models.heads.ridge import PENALTIES, best_penalty, check_penalty, principal_components
+from slidelake.models.heads.ridge import PENALTIES, best_penalty, check_penalty
 
 if TYPE_CHECKING:
     from slidelake.evaluation.truth import Times
@@ -40,7 +40,7 @@ class Cox:
 def fit(training: "Training[Times]", settings: Settings) -> Cox:
     from slidelake.evaluation.hazards import log_likelihood
 
-    components = principal_components(training.inputs, training.seed)
+    components = training.components
     values, truth = components.values.astype(float), training.truth
 
     def held_out(check: Flags) -> Iterator[float]:

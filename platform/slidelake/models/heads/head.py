@@ -1,11 +1,12 @@
 """What every head offers, and what each is fitted on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
 from slidelake.arrays import Flags, Floats
+from slidelake.models.heads.ridge import Components, Rotation
 
 Known = TypeVar("Known")
 
@@ -17,8 +18,10 @@ class Head(Protocol):
 
 @dataclass(frozen=True)
 class Training(Generic[Known]):
-    inputs: Floats
-    """[S, F], centred and scaled."""
+    rotation: Rotation
+    """All the inputs, shared by the labels of a multi-label model."""
+    known: Flags
+    """The S of them that have this outcome."""
     truth: Known
     fitted: Flags
     """The cases to fit on. The others are only there to be checked on."""
@@ -27,6 +30,15 @@ class Training(Generic[Known]):
     seed: int
     mixture: tuple[int, int] | None = None
     """C and D, if the inputs start with PANTHER's vector."""
+
+    @property
+    def inputs(self) -> Floats:
+        """[S, F], centred and scaled."""
+        return self.rotation.inputs if self.known.all() else self.rotation.inputs[self.known]
+
+    @property
+    def components(self) -> Components:
+        return replace(self.rotation.components, values=self.rotation.components.values[self.known])
 
 
 def softmax(logits: Floats) -> Floats:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from slidelake.arrays import Floats, Ints
+from slidelake.arrays import Flags, Floats, Ints
 from slidelake.models.heads.head import Training, softmax
-from slidelake.models.heads.ridge import PENALTIES, best_penalty, check_penalty, principal_components
+from slidelake.models.heads.ridge import PENALTIES, best_penalty, check_penalty
 
 if TYPE_CHECKING:
     from slidelake.evaluation.truth import Labels
@@ -37,11 +37,11 @@ class Linear:
 
 
 def fit(training: "Training[Labels]", settings: Settings) -> Linear:
-    components = principal_components(training.inputs, training.seed)
+    components = training.components
     values = np.hstack([components.values, np.ones((len(components.values), 1), np.float32)])
     codes, classes = training.truth.codes, len(training.truth.classes)
 
-    def held_out(check: Ints) -> Iterator[float]:
+    def held_out(check: Flags) -> Iterator[float]:
         for weights in _path(values[~check], codes[~check], classes, PENALTIES):
             yield _cross_entropy(softmax(values[check] @ weights), codes[check])
 

@@ -6,6 +6,7 @@ exactly 800 components, and every fit after the one rotation is small.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,7 +27,17 @@ class Components:
     """Weights [R, K] on the components, as weights [F, K] on the inputs."""
 
 
-def principal_components(inputs: Floats, seed: int) -> Components:
+@dataclass(frozen=True)
+class Rotation:
+    inputs: Floats
+    seed: int
+
+    @cached_property
+    def components(self) -> Components:
+        return _principal_components(self.inputs, self.seed)
+
+
+def _principal_components(inputs: Floats, seed: int) -> Components:
     if min(inputs.shape) > _EXACT_UP_TO:
         from sklearn.utils.extmath import randomized_svd
 
