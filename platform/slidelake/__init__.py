@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from slidelake.steps.cohort import cohort
     from slidelake.steps.demo import demo
     from slidelake.steps.doctor import doctor
+    from slidelake.steps.embed import embed
     from slidelake.steps.export import export
     from slidelake.steps.extract import extract
     from slidelake.steps.ingest import ingest
     from slidelake.steps.list_encoders import list_encoders
     from slidelake.steps.list_models import list_models
+    from slidelake.steps.pretrain import pretrain
     from slidelake.steps.read_bag import read_bag
     from slidelake.steps.remove import remove
     from slidelake.steps.sql import sql
@@ -30,6 +32,8 @@ VERBS = (
     "export",
     "list_encoders",
     "cohort",
+    "pretrain",
+    "embed",
     "sql",
     "status",
     "list_models",
@@ -46,11 +50,13 @@ __all__ = [
     "cohort",
     "demo",
     "doctor",
+    "embed",
     "export",
     "extract",
     "ingest",
     "list_encoders",
     "list_models",
+    "pretrain",
     "read_bag",
     "remove",
     "sql",

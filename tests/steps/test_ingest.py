@@ -70,10 +70,10 @@ def test_another_file_does_not_take_a_slides_place(tmp_path, lake):
 KILLED_BETWEEN_THE_TWO_COMMITS = """
 import os, signal, sys, time
 from slidelake import cli
-from slidelake.cluster import ingestion
+from slidelake.cluster import saving
 from slidelake.lake.feature_set import FeatureSet
 
-ingestion._WAVE_SECONDS = 0
+saving._WAVE_SECONDS = 0
 FeatureSet.update_ledger = lambda *_: (time.sleep(0.5), os.kill(os.getpid(), signal.SIGKILL))
 cli.main(sys.argv[4:])
 """

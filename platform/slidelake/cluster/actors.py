@@ -25,7 +25,7 @@ def map_on_actors(
     items: Sequence[Item],
     actors: int,
     calls: int,
-    resources: Mapping[str, float],
+    resources: Mapping[str, Any],
 ) -> Iterator[tuple[Item, Result | SlideError]]:
     """Each item with its result, as they finish. An actor calls `start` once, and what it gives `calls` at a time."""
     # Bounding the retries has no other spelling yet than the one that Ray warns of.

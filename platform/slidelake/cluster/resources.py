@@ -91,8 +91,11 @@ def usable_cores() -> int:
     """The cores that this process may use: Ray knows a container's quota, but not taskset's or Slurm's mask."""
     from ray._private.utils import get_num_cpus
 
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(allowed, int(get_num_cpus(override_docker_cpu_warning=True))))
+    return max(1, min(allowed_cores(), int(get_num_cpus(override_docker_cpu_warning=True))))
+
+
+def allowed_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def object_store_bytes(cores: int) -> int:

@@ -26,29 +26,35 @@ def remove_table(location: str) -> None:
 
 
 def find_garbage(features: FeatureSet, *, older_than_s: float, purge_history: bool) -> list[File]:
-    """Files that no version uses, or with `purge_history` that the latest does not.
-
-    A running job's files are uncommitted for seconds, so only older ones are taken for orphans.
-    """
+    """A set's unused data files, and the pictures that no slide shows."""
     cutoff_ns = time.time_ns() - older_than_s * 1e9
-    logs = [features.tiles, *([features.ledger.log] if features.ledger else [])]
-    # Listing comes before reading the logs, so a file committed meanwhile is seen as committed.
-    listings = [_data_files(log.location) for log in logs]
     previews = _data_files(f"{features.slides_location}/{PREVIEW_FOLDER}")
-    garbage = []
-    for log, listing in zip(logs, listings, strict=True):
-        committed = _committed(log)
-        garbage += [
-            file
-            for path, file in listing.items()
-            if path not in log.files and (purge_history if path in committed else file.modified_ns < cutoff_ns)
-        ]
+    logs = [features.tiles, *([features.ledger.log] if features.ledger else [])]
+    garbage = [
+        file for log in logs for file in find_unused(log, older_than_s=older_than_s, purge_history=purge_history)
+    ]
     features.tiles.refresh()
     shown = {record.preview for record in features.records().values()}
     garbage += [
         f for path, f in previews.items() if f"{PREVIEW_FOLDER}/{path}" not in shown and f.modified_ns < cutoff_ns
     ]
     return garbage
+
+
+def find_unused(log: DeltaLog, *, older_than_s: float, purge_history: bool) -> list[File]:
+    """Files that no version uses, or with `purge_history` that the latest does not.
+
+    A running job's files are uncommitted for seconds, so only older ones are taken for orphans.
+    """
+    cutoff_ns = time.time_ns() - older_than_s * 1e9
+    # Listing comes before reading the log, so a file committed meanwhile is seen as committed.
+    listing = _data_files(log.location)
+    committed = _committed(log)
+    return [
+        file
+        for path, file in listing.items()
+        if path not in log.files and (purge_history if path in committed else file.modified_ns < cutoff_ns)
+    ]
 
 
 def delete_files(files: list[File]) -> None:

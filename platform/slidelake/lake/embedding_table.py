@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from slidelake.arrays import Floats
-from slidelake.errors import RefusedError
+from slidelake.errors import RefusedError, suggest
 from slidelake.lake import parquet
 from slidelake.lake.bags import SCHEMAS, list_column
 from slidelake.lake.delta_log import DataFile, DeltaLog
@@ -66,6 +66,20 @@ class EmbeddingTable:
     @classmethod
     def find_all(cls, lake: Lake) -> list["EmbeddingTable"]:
         return [found for name in lake.names("embeddings") if (found := cls.find(lake, name))]
+
+    @classmethod
+    def open(cls, lake: Lake, name: str) -> "EmbeddingTable":
+        if found := cls.find(lake, name):
+            return found
+        if name in lake.names("embeddings"):
+            raise RefusedError(f"embeddings.{name} is not from `embed`. An ingested set is named as {name}.")
+        raise cls.missing(lake, name)
+
+    @staticmethod
+    def missing(lake: Lake, name: str) -> RefusedError:
+        known = lake.names("embeddings")
+        offer = suggest(name, known) or f" It has: {', '.join(known) or 'none'}. `slidelake embed` makes them."
+        return RefusedError(f"The lake {lake.location} has no embeddings {name!r}.{offer}")
 
     @classmethod
     def check_name(cls, lake: Lake, name: str, origin: Origin) -> "EmbeddingTable | None":

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from slidelake.arrays import Floats
-from slidelake.errors import RefusedError, suggest
+from slidelake.errors import RefusedError
 from slidelake.lake import parquet
 from slidelake.lake.bags import matrix
 from slidelake.lake.embedding_table import EmbeddingTable
@@ -67,21 +67,23 @@ class SlideVectors:
 
 
 def read_vectors(lake: Lake, name: str) -> SlideVectors:
-    if table := EmbeddingTable.find(lake.require(), name):
-        log, origin, contents = table.log, table.origin, table.contents()
-        if lost := [path for path, ids in contents.items() if not ids]:
-            raise RefusedError(f"{log.location}/{lost[0]} is missing or damaged. Run the same `embed` to repair it.")
-        places = {slide_id: (path, row) for path, ids in contents.items() for row, slide_id in enumerate(ids)}
-        found = SlideVectors(name, log.version, origin.recipe, origin.pool, origin.dimension, log.location, places)
-    elif (features := FeatureSet.find(lake, name)) and features.kind == "embeddings":
-        log, places = features.tiles, {slide_id: (file.path, 0) for slide_id, file in features.files_of().items()}
-        found = SlideVectors(name, log.version, features.recipe, None, None, log.location, places)
-    elif features:
+    features = None if EmbeddingTable.find(lake.require(), name) else FeatureSet.find(lake, name)
+    if features and features.kind == "tiles":
         raise RefusedError(f"{name!r} is a set of tiles. Give it as --features, or pool it with `slidelake embed`.")
-    else:
-        known = lake.names("embeddings")
-        offer = suggest(name, known) or f" It has: {', '.join(known) or 'none'}. `slidelake embed` makes them."
-        raise RefusedError(f"The lake {lake.location} has no embeddings {name!r}.{offer}")
-    if not places:
+    found = _ingested(features) if features else _embedded(EmbeddingTable.open(lake, name))
+    if not found.slide_ids:
         raise RefusedError(f"embeddings.{name} has no rows. Run the command that made it again, and see what fails.")
     return found
+
+
+def _embedded(table: EmbeddingTable) -> SlideVectors:
+    log, origin, contents = table.log, table.origin, table.contents()
+    if lost := [path for path, ids in contents.items() if not ids]:
+        raise RefusedError(f"{log.location}/{lost[0]} is missing or damaged. Run the same `embed` to repair it.")
+    places = {slide_id: (path, row) for path, ids in contents.items() for row, slide_id in enumerate(ids)}
+    return SlideVectors(table.name, log.version, origin.recipe, origin.pool, origin.dimension, log.location, places)
+
+
+def _ingested(features: FeatureSet) -> SlideVectors:
+    log, places = features.tiles, {slide_id: (file.path, 0) for slide_id, file in features.files_of().items()}
+    return SlideVectors(features.name, log.version, features.recipe, None, None, log.location, places)

@@ -11,9 +11,10 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from slidelake import storage
-from slidelake.errors import RefusedError
-from slidelake.lake.bags import SCHEMAS, Bag, Written, read_bag_file, read_record
+from slidelake.errors import RefusedError, SlideError
+from slidelake.lake.bags import SCHEMAS, Bag, Written, read_bag_file, read_embeddings, read_record
 from slidelake.lake.delta_log import DataFile, DeltaLog
+from slidelake.lake.embedding_table import EmbeddingTable, is_embedding_table
 from slidelake.lake.lake import Lake
 from slidelake.lake.ledger import Ledger
 from slidelake.lake.recipes import Recipe, check_same, is_ingested, table_kind, with_identity
@@ -24,6 +25,8 @@ _RECIPE_PROPERTY = "slidelake.recipe"
 
 class FeatureSet:
     def __init__(self, lake: Lake, name: str, tiles: DeltaLog) -> None:
+        if is_embedding_table(tiles):
+            raise RefusedError(f"embeddings.{name} was made by `embed`, and is no feature set. Use another name.")
         if _RECIPE_PROPERTY not in tiles.properties:
             raise RefusedError(f"{tiles.location} is a Delta table that slidelake did not make. Use another name.")
         self.name = name
@@ -57,7 +60,12 @@ class FeatureSet:
     def open(cls, lake: Lake, name: str) -> "FeatureSet":
         if found := cls.find(lake.require(), name):
             return found
-        raise lake.missing(name)
+        if EmbeddingTable.find(lake, name):
+            raise RefusedError(
+                f"{name!r} is no feature set, but a table that `embed` made. `train` takes it as --embeddings {name}, "
+                f"and other commands as embeddings.{name}."
+            )
+        raise lake.missing(name, [features.name for features in cls.find_all(lake)])
 
     @classmethod
     def open_or_create(cls, lake: Lake, name: str, recipe: Recipe) -> "FeatureSet":
@@ -92,6 +100,28 @@ class FeatureSet:
             return {slide_id: files[slide_id] for slide_id in (sorted(files) if slide_ids is None else slide_ids)}
         except KeyError as error:
             raise RefusedError(f"The set {self.name!r} has no features for the slide {error}.") from None
+
+    def require_tiles(self) -> "FeatureSet":
+        if self.kind != "tiles":
+            raise RefusedError(
+                f"The set {self.name!r} already has one vector for each slide, and no tiles to pool. "
+                f"Use it as it is, with --embeddings {self.name}."
+            )
+        if not self.tiles.files:
+            raise RefusedError(f"No slide of the set {self.name!r} has tiles. See `slidelake status {self.name}`.")
+        return self
+
+    def dimension(self) -> int:
+        """The length of one feature. An extracted set's recipe does not have it, so its smallest sound file tells."""
+        if dimension := self.recipe.get("dimension"):
+            return int(dimension)
+        problem = f"No slide of the set {self.name!r} has features."
+        for file in sorted(self.tiles.files.values(), key=lambda file: file.size):
+            try:
+                return int(read_embeddings(self.tiles.location, file).shape[1])
+            except SlideError as error:
+                problem = str(error)
+        raise RefusedError(problem)
 
     def commit(self, slides: Sequence[Written], stale: Collection[str] = ()) -> None:
         """Put each slide in the set, in place of what it has under that id.

@@ -71,8 +71,7 @@ class Lake:
         """The names that may be feature sets: of tiles, or of slide-level vectors."""
         return sorted({*self.names("tiles"), *self.names("embeddings")})
 
-    def missing(self, name: str) -> RefusedError:
-        """The error for a feature set that is not here."""
-        names = self.set_names()
+    def missing(self, name: str, names: list[str]) -> RefusedError:
+        """The error for a feature set that is not among the lake's `names`."""
         known = suggest(name, names) or f" It has: {', '.join(names) or 'none'}."
         return RefusedError(f"The lake {self.location} has no feature set {name!r}.{known}")

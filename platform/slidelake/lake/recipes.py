@@ -10,6 +10,8 @@ from slidelake.errors import RefusedError
 Recipe = Mapping[str, Any]
 
 INGESTED = {"origin": "ingest"}
+IMAGES = {"origin": "images", "level": "slide", "mpp": None, "tile": None}
+"""Tile images state no scale, and each has one vector."""
 _UNKNOWN = "unknown:"
 _DECISIVE = ("encoder", "mpp", "tile")
 _EXTRACTION = ("weights_sha256", "preprocessing", "pooling", "stain", "icc")

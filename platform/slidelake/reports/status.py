@@ -28,8 +28,7 @@ class SetStatus:
         return f"{slides}; {rows} in {size(self.disk_bytes)}"
 
     def __str__(self) -> str:
-        lines = [f"{self.name}: {self.headline()}", "Recipe:"]
-        lines += [f"  {key}: {json.dumps(value)}" for key, value in self.recipe.items()]
+        lines = [f"{self.name}: {self.headline()}", *_recipe_lines(self.recipe)]
         if self.failures:
             lines += ["Failed:", *failure_lines(self.failures)]
         if self.page:
@@ -38,10 +37,29 @@ class SetStatus:
 
 
 @dataclass(frozen=True)
+class EmbeddingStatus:
+    """A table that `embed` made."""
+
+    name: str
+    rows: int
+    disk_bytes: int
+    features: str | None
+    pool: str | None
+    images: str | None
+    recipe: dict[str, Any]
+
+    def __str__(self) -> str:
+        source = f"{self.features} by {self.pool}" if self.features else self.images
+        headline = f"embeddings.{self.name}: {count(self.rows, 'vector')} in {size(self.disk_bytes)}, from {source}"
+        return "\n".join([printable(headline), *_recipe_lines(self.recipe)])
+
+
+@dataclass(frozen=True)
 class LakeStatus:
     lake: str
     sets: list[SetStatus]
     cohorts: list[CohortStatus]
+    embeddings: list[EmbeddingStatus]
 
     def __str__(self) -> str:
         rows = (
@@ -61,6 +79,16 @@ class LakeStatus:
         )
         header = ("set", "encoder", "mpp", "tile", "done", "empty", "failed", "tiles", "disk", "table")
         parts = [f"Lake {printable(self.lake)}", table(header, rows) if self.sets else "It has no feature sets."]
+        if self.embeddings:
+            made = (
+                (e.name, e.features or e.images, e.recipe["encoder"], e.pool, e.rows, size(e.disk_bytes))
+                for e in self.embeddings
+            )
+            parts += ["", table(("embeddings", "from", "encoder", "pool", "rows", "disk"), made)]
         if self.cohorts:
             parts += ["", table(("cohort", "rows", "slides", "patients"), map(astuple, self.cohorts))]
         return "\n".join(parts)
+
+
+def _recipe_lines(recipe: dict[str, Any]) -> list[str]:
+    return ["Recipe:", *(f"  {key}: {json.dumps(value)}" for key, value in recipe.items())]

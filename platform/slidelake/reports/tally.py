@@ -11,7 +11,7 @@ _LOG_SECONDS = 10
 
 
 @contextmanager
-def tally(doing: str, total: int) -> Iterator[Callable[[], None]]:
+def tally(doing: str, total: int, unit: str = "slides") -> Iterator[Callable[[], None]]:
     """Gives the function to call for each finished slide."""
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
@@ -25,7 +25,7 @@ def tally(doing: str, total: int) -> Iterator[Callable[[], None]]:
         bar.advance(task)
         if not live and time.monotonic() - logged > _LOG_SECONDS:
             logged = time.monotonic()
-            console.out(f"{doing}: {bar.tasks[0].completed:,}/{total:,} slides")
+            console.out(f"{doing}: {bar.tasks[0].completed:,}/{total:,} {unit}")
 
     if live:
         with bar:

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CohortOptions(LakeOptions):
-    files: Annotated[Sequence[str | Path] | str | Path, Help("CSV, TSV, zipped CSV, Excel or Parquet files", "FILE")]
+    files: Annotated[
+        Sequence[str | Path] | str | Path,
+        Help("CSV, TSV, zipped CSV, Excel or Parquet files, or a folder of labelled tile images", "FILE"),
+    ]
     _: KW_ONLY
     name: Annotated[str, Help("the cohort to write, in place of any of that name", "C")]
     slide_col: Annotated[str | None, Help("the column of slide ids (default: slide_id, or the like)", "COL")] = None
@@ -26,6 +29,9 @@ class CohortOptions(LakeOptions):
     ] = ()
     case_pattern: Annotated[
         str | None, Help("a regular expression that finds the patient in a slide's id, as its first group", "REGEX")
+    ] = None
+    label_pattern: Annotated[
+        str | None, Help("the same for the label in an image's name (default: its subfolder is its label)", "REGEX")
     ] = None
     sheet: Annotated[str | None, Help("a workbook's sheet (default: the first with ids)", "NAME")] = None
     not_missing: Annotated[
@@ -49,7 +55,7 @@ def cohort(options: CohortOptions) -> CohortSummary:
     lake = Lake(options.lake)
     store.check_name(lake, options.name)
     reading = _reading(options)
-    sheets = _read(as_list(options.files), reading)
+    sheets = _read(as_list(options.files), reading, _pattern(options.label_pattern, "--label-pattern"))
     combined = combine(sheets)
     finished = finish(combined.columns, sheets, reading)
     rows = finished.rows
@@ -78,28 +84,42 @@ def cohort(options: CohortOptions) -> CohortSummary:
 def _reading(options: CohortOptions) -> "Reading":
     from slidelake.lake.cohorts.sheet import Reading
 
-    try:
-        pattern = re.compile(options.case_pattern) if options.case_pattern else None
-    except re.error as error:
-        raise RefusedError(f"--case-pattern is not a regular expression: {error}.") from None
+    pattern = _pattern(options.case_pattern, "--case-pattern")
     return Reading(options.slide_col, as_list(options.case_col), pattern, options.sheet, as_list(options.not_missing))
 
 
-def _read(given: Sequence[str | Path], reading: "Reading") -> list["Sheet"]:
+def _pattern(text: str | None, flag: str) -> re.Pattern[str] | None:
+    try:
+        return re.compile(text) if text else None
+    except re.error as error:
+        raise RefusedError(f"{flag} is not a regular expression: {error}.") from None
+
+
+def _read(given: Sequence[str | Path], reading: "Reading", labels: re.Pattern[str] | None) -> list["Sheet"]:
     from slidelake import storage
     from slidelake.csv_rows import column_key
     from slidelake.lake.cohorts.sheet import read_sheet
 
-    sheets = []
+    sheets, folders = [], []
     for location in dict.fromkeys(map(storage.locate, given)):
         try:
-            if not (file := storage.find_file(location)):
+            if file := storage.find_file(location):
+                sheets.append(read_sheet(file, reading))
+            elif storage.is_folder(location):
+                from slidelake.lake.cohorts.image_folder import read_folder
+
+                folders.append(location)
+                sheets.append(read_folder(location, labels, reading.case_pattern))
+            else:
                 raise RefusedError(f"There is no file {location}.")
-            sheets.append(read_sheet(file, reading))
         except OSError as error:
             raise RefusedError(f"Cannot read {location}: {storage.explain(error)}") from error
     if not sheets:
         raise RefusedError("FILE is an empty list. Name at least one.")
+    if len(folders) > 1:
+        raise RefusedError("An image's id is its path inside one folder. Give the folder that holds all of these.")
+    if labels and not folders:
+        raise RefusedError("--label-pattern reads the names in a folder of images. Leave it out, or give the folder.")
     # A misspelt name must not fall back on another column.
     names = [name for sheet in sheets for name in (*sheet.header, sheet.key)]
     for wanted in filter(None, [reading.slide_col, *reading.case_col]):

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from slidelake.errors import RefusedError
 from slidelake.steps.verb import Help, as_list
@@ -48,6 +48,17 @@ def choose_encoders(
                 raise RefusedError(f"Two different encoders are called {label}. Extract each with its own --name.")
             encoders[label] = Encoder.resolve(spec)
     return encoders
+
+
+def encoder_recipe(encoder: "Encoder") -> dict[str, Any]:
+    """The encoder's part of a recipe."""
+    spec = encoder.spec
+    return {
+        "encoder": spec.name,
+        "weights_sha256": encoder.sha256,
+        "preprocessing": asdict(spec.transform),
+        "pooling": spec.pooling,
+    }
 
 
 def _by_encoder(names: list[str], weights: Sequence[str | Path]) -> dict[str, str]:

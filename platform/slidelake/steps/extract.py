@@ -12,7 +12,7 @@ from annotated_types import Ge, Gt, Le
 
 from slidelake.errors import RefusedError
 from slidelake.reports.extraction import Estimate, Estimates, Summaries, Summary
-from slidelake.steps.encoder_choice import Channels, TrustRemoteCode, choose_encoders
+from slidelake.steps.encoder_choice import Channels, TrustRemoteCode, choose_encoders, encoder_recipe
 from slidelake.steps.verb import Help, LakeOptions, verb
 
 if TYPE_CHECKING:
@@ -148,15 +148,7 @@ def _targets(options: ExtractOptions, lake: "Lake", sources: Sequence["Source"])
 
 def _recipe(encoder: "Encoder", settings: "TileSettings", exact: bool) -> dict[str, Any]:
     """All that decides a slide's rows, beyond the slide."""
-    spec = encoder.spec
-    return {
-        "encoder": spec.name,
-        "weights_sha256": encoder.sha256,
-        "preprocessing": asdict(spec.transform),
-        "pooling": spec.pooling,
-        **asdict(settings),
-        "exact": exact,
-    }
+    return {**encoder_recipe(encoder), **asdict(settings), "exact": exact}
 
 
 def _check_installed(reader: str | None) -> None:

@@ -7,25 +7,29 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from slidelake.errors import RefusedError
-from slidelake.reports.status import LakeStatus, SetStatus
+from slidelake.reports.status import EmbeddingStatus, LakeStatus, SetStatus
 from slidelake.steps.verb import Help, LakeOptions, verb
 
 if TYPE_CHECKING:
+    from slidelake.lake.embedding_table import EmbeddingTable
     from slidelake.lake.feature_set import FeatureSet
     from slidelake.lake.records import SlideRecord
 
 
 @dataclass(frozen=True)
 class StatusOptions(LakeOptions):
-    name: Annotated[str | None, Help("one feature set, to see its recipe and its failures", "SET")] = None
+    name: Annotated[
+        str | None, Help("one feature set or embeddings.EMB, to see its recipe and its failures", "SET")
+    ] = None
     _: KW_ONLY
     html: Annotated[str | Path | None, Help("write the set's quality-control page to this file", "FILE")] = None
 
 
 @verb(StatusOptions)
-def status(options: StatusOptions) -> LakeStatus | SetStatus:
-    """Show the lake's feature sets and cohorts, or one set in detail."""
+def status(options: StatusOptions) -> LakeStatus | SetStatus | EmbeddingStatus:
+    """Show the lake's feature sets, embeddings and cohorts, or one set in detail."""
     from slidelake.lake.cohorts.store import describe_all
+    from slidelake.lake.embedding_table import EmbeddingTable
     from slidelake.lake.feature_set import FeatureSet
     from slidelake.lake.lake import Lake
 
@@ -33,16 +37,24 @@ def status(options: StatusOptions) -> LakeStatus | SetStatus:
     if options.name is None:
         if options.html:
             raise RefusedError("--html draws one set. Name it: `slidelake status SET --html FILE`.")
-        found = FeatureSet.find_all(lake)
-        return LakeStatus(
-            lake.location, [_summarise(features, features.records()) for features in found], describe_all(lake)
-        )
+        sets = [_summarise(features, features.records()) for features in FeatureSet.find_all(lake)]
+        return LakeStatus(lake.location, sets, describe_all(lake), list(map(_describe, EmbeddingTable.find_all(lake))))
+    if options.name.startswith("embeddings."):
+        if options.html:
+            raise RefusedError("--html draws a feature set's slides. Leave it out, or name the set.")
+        return _describe(EmbeddingTable.open(lake, options.name.removeprefix("embeddings.")))
     features = FeatureSet.open(lake, options.name)
     records = features.records()
     summary = _summarise(features, records, page=str(options.html) if options.html else None)
     if options.html:
         _write_page(Path(options.html), features, list(records.values()), summary)
     return summary
+
+
+def _describe(table: "EmbeddingTable") -> EmbeddingStatus:
+    origin, files = table.origin, table.log.files.values()
+    rows, size = sum(file.rows for file in files), sum(file.size for file in files)
+    return EmbeddingStatus(table.name, rows, size, origin.features, origin.pool, origin.images, origin.recipe)
 
 
 def _summarise(features: "FeatureSet", records: Mapping[str, "SlideRecord"], page: str | None = None) -> SetStatus:

@@ -6,6 +6,7 @@ from slidelake.errors import RefusedError
 from slidelake.lake.cohorts.ids import slide_id
 from slidelake.lake.cohorts.sheet import CASE, SLIDE
 from slidelake.lake.delta_log import DeltaLog, overwrite
+from slidelake.lake.embedding_table import EmbeddingTable
 from slidelake.lake.feature_set import FeatureSet
 from slidelake.lake.lake import Lake
 from slidelake.reports.cohort import CohortStatus, Coverage
@@ -45,4 +46,7 @@ def coverage(lake: Lake, rows: pa.Table) -> list[Coverage]:
     for features in FeatureSet.find_all(lake):
         done = {slide_id(record.slide_id) for record in features.records().values() if record.status == "done"}
         found.append(Coverage(features.name, len(listed & done), sorted(listed - done), len(done - listed)))
+    for table in EmbeddingTable.find_all(lake):
+        if table.origin.images and not listed.isdisjoint(held := set(table.fingerprints())):
+            found.append(Coverage(table.name, len(listed & held), sorted(listed - held), len(held - listed)))
     return found

@@ -14,23 +14,9 @@ from numpy.typing import NDArray
 
 from slidelake.errors import SlideError
 from slidelake.lake.foreign.contents import COORD_KEYS, MAX_BYTES, Contents, check_size, choose, first_of
+from slidelake.lake.foreign.inert import NAMES, Inert, to_array
 
-
-class _Inert:
-    """Stands in for a NumPy array or dtype, as TRIDENT saves them, and only keeps what the pickle says.
-
-    NumPy's own constructors would take a file's word for which bytes are pointers.
-    """
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-_NUMPY = [f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("_reconstruct", "scalar")]
-_STAND_INS: list[Any] = [(_Inert, name) for name in (*_NUMPY, "numpy.ndarray", "numpy.dtype", "builtins.bytes")]
+_STAND_INS: list[Any] = [(Inert, name) for name in NAMES]
 _LOADING = threading.Lock()  # PyTorch has one list of allowed names for all threads
 
 
@@ -78,11 +64,4 @@ def _array(saved: Any) -> NDArray[Any]:
     if isinstance(saved, torch.Tensor):
         check_size(tuple(saved.shape))  # strides can spread one stored value over any shape
         return (saved.float() if saved.dtype == torch.bfloat16 else saved).detach().numpy()
-    if not isinstance(saved, _Inert):
-        raise SlideError(f"It holds a {type(saved).__name__}, not an array. Save one tensor of shape [N, D].")
-    _, shape, dtype, fortran, data = saved.state
-    code = dtype.state[1] + dtype.arguments[0]
-    if not re.fullmatch(r"[<>|][fiu][1248]", code):
-        raise SlideError("Its array does not hold numbers. Save one tensor of shape [N, D].")
-    values = np.frombuffer(b"" if isinstance(data, _Inert) else data, code)
-    return values.reshape(check_size(shape), order="F" if fortran else "C")
+    return to_array(saved)

@@ -75,9 +75,13 @@ def fit_pooler(kind: str, tiles: Floats, settings: Settings, seed: int) -> Poole
     """`tiles`, [T, D], are in random order, and those after the first `sample_size` are left out."""
     if isinstance(settings, MeanSettings):
         return Mean()
+    return build_pooler(kind, fit_prototypes(tiles, settings, seed), settings)
+
+
+def fit_prototypes(tiles: Floats, settings: PrototypeSettings, seed: int) -> Floats:
+    """[T, D] to [C, D]."""
     sample = tiles[: sample_size(settings)]
-    prototypes = find_prototypes(sample, settings.prototypes, settings.kmeans_steps, settings.kmeans_restarts, seed)
-    return build_pooler(kind, prototypes, settings)
+    return find_prototypes(sample, settings.prototypes, settings.kmeans_steps, settings.kmeans_restarts, seed)
 
 
 def build_pooler(kind: str, prototypes: Floats, settings: Settings) -> Pooler:

@@ -29,4 +29,4 @@ class H2T:
 def _inverse_lengths(rows: Floats) -> Floats:
     """[N, D] to [N, 1]. A row of zeros has no direction, and stays zero."""
     lengths = np.sqrt(np.einsum("nd,nd->n", rows, rows, dtype=np.float64))[:, None]
-    return np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
+    return np.asarray(1 / np.where(lengths > 0, lengths, np.inf))

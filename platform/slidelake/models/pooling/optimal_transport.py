@@ -47,4 +47,4 @@ def sinkhorn(log_kernel: Floats, steps: int) -> Floats:
 
 def _log_normalised(logs: Floats, axis: int) -> Floats:
     logs = logs - logs.max(axis=axis, keepdims=True)
-    return logs - np.log(np.exp(logs).sum(axis=axis, keepdims=True))
+    return np.asarray(logs - np.log(np.exp(logs).sum(axis=axis, keepdims=True)))

@@ -84,7 +84,8 @@ def _expect(blocks: Blocks, mixture: _Mixture) -> Iterator[tuple[Array, Array]]:
 
 
 def _maximise(blocks: Blocks, assigned: Iterator[tuple[Array, Array]], prior: _Mixture, tau: float) -> _Mixture:
-    weights, sums, squares = blocks.zeros(len(prior.means), 1), *blocks.zeros(2, *prior.means.shape)
+    count, dimension = prior.means.shape
+    weights, sums, squares = blocks.zeros(count, 1), blocks.zeros(count, dimension), blocks.zeros(count, dimension)
     for tiles, q in assigned:
         weights += q.sum(axis=0)[:, None]
         sums += q.T @ tiles
