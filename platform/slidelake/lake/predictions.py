@@ -55,7 +55,11 @@ def check_replaceable(lake: Lake, name: str, *, out_of_fold: bool) -> None:
         return
     first = log.dataset().head(1).to_pylist()
     if first and (first[0].get("fold") is None) == out_of_fold:
-        what = "predictions that are not out of fold" if out_of_fold else f"the out-of-fold predictions of {first[0].get('model')!r}"
+        what = (
+            "predictions that are not out of fold"
+            if out_of_fold
+            else f"the out-of-fold predictions of {first[0].get('model')!r}"
+        )
         raise RefusedError(
             f"predictions.{name} holds {what}. Choose another --name, or first run "
             f"`slidelake remove predictions.{name} --all`."

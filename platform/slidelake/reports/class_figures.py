@@ -46,7 +46,9 @@ def confusion(folds: Sequence[Classified]) -> Picture:
     counts = np.sum([fold.confusion(np.ones((len(fold.rows), 1)))[..., 0] for fold in folds], axis=0)
     shares = np.nan_to_num(ratio(counts, counts.sum(axis=1, keepdims=True)))
     side = min(12.0, max(3.6, 0.25 * len(names)))
-    with drawing(picture := Picture("Confusion", "Slides, shaded by their share of the true class."), side, side) as axes:
+    with drawing(
+        picture := Picture("Confusion", "Slides, shaded by their share of the true class."), side, side
+    ) as axes:
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
         for (row, column), number in np.ndenumerate(counts) if len(names) <= _MOST_NUMBERED else []:
             ink = "white" if shares[row, column] > 0.55 else "black"
@@ -63,7 +65,10 @@ def calibration(folds: Sequence[Classified]) -> Picture:
     from scipy.stats import beta
 
     classes = folds[0].truth.classes
-    probabilities, codes = np.concatenate([f.probabilities for f in folds]), np.concatenate([f.truth.codes for f in folds])
+    probabilities, codes = (
+        np.concatenate([f.probabilities for f in folds]),
+        np.concatenate([f.truth.codes for f in folds]),
+    )
     about = np.ones_like(codes) if len(classes) == 2 else probabilities.argmax(axis=1)
     stated, happened = probabilities[np.arange(len(codes)), about], codes == about
     edges = np.quantile(stated, np.linspace(0, 1, 1 + min(10, max(2, len(codes) // _CASES_PER_BIN)))[1:-1])
@@ -107,7 +112,9 @@ def prototype_shares(shares: dict[str, Floats], by: str) -> Picture:
         for number, (name, own) in enumerate(shares.items()):
             places = np.arange(count) + (number + 0.5) * width - 0.4
             errors = own.std(axis=0) / np.sqrt(len(own))
-            axes.bar(places, own.mean(axis=0), width, yerr=errors, color=colour(number), ecolor=FAINT, label=short(name))
+            axes.bar(
+                places, own.mean(axis=0), width, yerr=errors, color=colour(number), ecolor=FAINT, label=short(name)
+            )
         axes.set(xlabel="Prototype", ylabel="Share of tiles", xticks=range(0, count, 1 + count // 33))
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return picture

@@ -61,7 +61,9 @@ def kaplan_meier(patients: Patients) -> Picture:
             axes.step(times, chances, where="post", color=COLOURS[number], label=label)
             axes.fill_between(times, *bounds, step="post", color=COLOURS[number], alpha=0.15, linewidth=0)
             lost = np.unique(group.times[~group.events])[:: 1 + len(group.times) // 1000]
-            axes.plot(lost, chances[np.searchsorted(times, lost, "right") - 1], "|", color=COLOURS[number], markersize=4)
+            axes.plot(
+                lost, chances[np.searchsorted(times, lost, "right") - 1], "|", color=COLOURS[number], markersize=4
+            )
             for tick in ticks:
                 at_risk = f"{(group.times >= tick).sum():,}"
                 axes.text(tick, -0.2 - 0.07 * number, at_risk, ha="center", color=COLOURS[number], **under)

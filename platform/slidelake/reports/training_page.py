@@ -74,7 +74,9 @@ def _pictures(
         groups = {"Low": patients.rows[patients.risks <= 0], "High": patients.rows[patients.risks > 0]}
     else:
         classified, truth = cast(Sequence[Classified], folds), folds[0].truth
-        yield from (draw(classified) for draw in (class_figures.roc, class_figures.confusion, class_figures.calibration))
+        yield from (
+            draw(classified) for draw in (class_figures.roc, class_figures.confusion, class_figures.calibration)
+        )
         if with_shots and (points := [point for point in summary.few_shot if point.label == truth.name]):
             yield class_figures.few_shots(points, classified)
         groups = {

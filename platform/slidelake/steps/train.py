@@ -159,7 +159,9 @@ def _check(options: TrainOptions) -> None:
 def _doubts(options: TrainOptions) -> list[str]:
     if "censor" not in (options.event or "").lower():
         return []
-    return [f"1 in {options.event} was read as an event. If it means censored there, use --censored in place of --event."]
+    return [
+        f"1 in {options.event} was read as an event. If it means censored there, use --censored in place of --event."
+    ]
 
 
 def _question(options: TrainOptions) -> "Question":

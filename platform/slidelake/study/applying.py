@@ -63,7 +63,9 @@ def apply_model(
         "case_id": [patients[rows[0]] for rows in cases],
         "seen": [owners[rows[0]] in met for rows in cases],
     }
-    known = [facts | {key: each(key, values) for key, values in _known(selection, o).items()} for o in predictor.outcomes]
+    known = [
+        facts | {key: each(key, values) for key, values in _known(selection, o).items()} for o in predictor.outcomes
+    ]
 
     failures, parts = dict(failures), []
     for places, vectors in _vectors(source, model, [[slides[row] for row in rows] for rows in cases], failures):

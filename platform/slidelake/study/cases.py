@@ -92,7 +92,9 @@ def read_cases(question: Question, training: Selection, test: Selection | None, 
         external=np.arange(len(picked)) >= len(parts[0].rows),
         truths=truths,
         covariates={name: [value for part in parts for value in part.covariates[name]] for name in covariates},
-        groups={name: [values[rows[0]] if s is training else None for s, rows in picked] for name, values in groups.items()},
+        groups={
+            name: [values[rows[0]] if s is training else None for s, rows in picked] for name, values in groups.items()
+        },
         sites=[sites[rows[0]] if selection is training else None for selection, rows in picked],
         sites_from=sites_from,
         flows=[part.flow for part in parts],
@@ -161,7 +163,9 @@ def _read(question: Question, selection: Selection, classes: dict[str, list[str]
         "with no features": len(selection.without_features),
         reason: len(patients) - slides,
     }
-    flow = Flow(selection.name, slides, len({patients[rows[0]] for rows in kept}), {k: n for k, n in left_out.items() if n})
+    flow = Flow(
+        selection.name, slides, len({patients[rows[0]] for rows in kept}), {k: n for k, n in left_out.items() if n}
+    )
     values = {name: each(name, columns.covariate(selection, name)) for name in covariates}
     chosen = np.flatnonzero(usable)
     return _Part(kept, known[usable], {name: [column[at] for at in chosen] for name, column in values.items()}, flow)

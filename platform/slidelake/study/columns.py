@@ -36,7 +36,9 @@ def numbers(selection: Selection, name: str) -> list[float | None]:
     column = selection.rows[selection.column(name)]
     if column.type == pa.string() and column.null_count < len(column):
         example = stray_text(column.to_pylist()) or column.drop_null()[0].as_py()
-        raise RefusedError(f"The column {name} must hold numbers, and has {example!r}. Mend it and load the cohort again.")
+        raise RefusedError(
+            f"The column {name} must hold numbers, and has {example!r}. Mend it and load the cohort again."
+        )
     return [None if value is None or not math.isfinite(value) else float(value) for value in column.to_pylist()]
 
 

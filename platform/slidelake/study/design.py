@@ -117,7 +117,10 @@ class Designer:
                 f"The splits list {count(len(supplied.unmatched), 'id')} with no outcome or no features here, such as "
                 f"{supplied.unmatched[0]}. They were skipped."
             )
-        folds = [replace(f, train=np.intersect1d(f.train, self._rows), val=np.intersect1d(f.val, self._rows)) for f in supplied.folds]
+        folds = [
+            replace(f, train=np.intersect1d(f.train, self._rows), val=np.intersect1d(f.val, self._rows))
+            for f in supplied.folds
+        ]
         return count(len(folds), "supplied split"), self._without_leaks(folds, "The supplied splits share")
 
     def _without_leaks(self, folds: list[Fold], subject: str) -> list[Fold]:
@@ -135,7 +138,9 @@ class Designer:
                 self._design.notes.append(f"{shared}. --keep-leaks kept them, so the score is too high.")
                 return folds
             if not all(len(fold.train) for fold in clean):
-                raise RefusedError(f"{shared}, which leaves nobody to train on. If they are other people, give them other ids.")
+                raise RefusedError(
+                    f"{shared}, which leaves nobody to train on. If they are other people, give them other ids."
+                )
             self._design.notes.append(f"{shared}. They were dropped from training.")
         return clean
 
@@ -147,14 +152,20 @@ class Designer:
                 "The pretrained model was fitted on every patient here, so none can be scored fairly. Pretrain on other "
                 "patients, use a --pool method such as panther, which is fitted inside each fold, or pass --keep-leaks."
             )
-        fate = "--keep-leaks scored them, so the score may be too high" if self._wishes.keep_leaks else "They are not scored"
+        fate = (
+            "--keep-leaks scored them, so the score may be too high"
+            if self._wishes.keep_leaks
+            else "They are not scored"
+        )
         self._design.notes.append(f"The pretrained model was fitted on {count(seen, 'patient')} of these. {fate}.")
         self._design.unscored_patients = self._cases.count_patients(self._unscored)
 
     def _check_enough(self, truth: Truth, patients: Ints) -> None:
         if isinstance(truth, Labels):
             sizes = {name: len(np.unique(patients[truth.codes == k])) for k, name in enumerate(truth.classes)}
-            name, fewest = min(((name, size) for name, size in sizes.items() if size), key=lambda s: s[1], default=("", 0))
+            name, fewest = min(
+                ((name, size) for name, size in sizes.items() if size), key=lambda s: s[1], default=("", 0)
+            )
             what = f"The class {name!r} of {truth.name} has only {count(fewest, 'patient')}"
             if sum(map(bool, sizes.values())) < 2:
                 raise RefusedError(f"The training patients have fewer than two classes of {truth.name}.")
@@ -174,7 +185,9 @@ class Designer:
             if not all(truth[fold.train].known.any() for fold in folds):
                 raise RefusedError(f"A fold has no training slide with a value of {truth.name}.")
             if not (scorable := sum(_has_pairs(truth[fold.test]) for fold in folds)):
-                raise RefusedError(f"No fold has {lacking} among its test patients, so none can be scored. Use fewer folds, or others.")
+                raise RefusedError(
+                    f"No fold has {lacking} among its test patients, so none can be scored. Use fewer folds, or others."
+                )
             if scorable < len(folds):
                 self._design.notes.append(f"Only {scorable} of the {len(folds)} folds have {lacking} to test on.")
 
@@ -207,12 +220,19 @@ class Designer:
                     for within, fold in enumerate(task.fold for task in main)
                     for _ in range(draws)
                     if isinstance(truth, Labels)
-                    and (drawn := splits.draw_shots(self._cases.patients[fold.train], truth.codes[fold.train], shots, random)) is not None
+                    and (
+                        drawn := splits.draw_shots(
+                            self._cases.patients[fold.train], truth.codes[fold.train], shots, random
+                        )
+                    )
+                    is not None
                 ]
                 if len(tasks) == draws * len(main):
                     self._design.tasks += tasks
                 else:
-                    self._design.notes.append(f"A class of {truth.name} has too few training patients for {shots} shots.")
+                    self._design.notes.append(
+                        f"A class of {truth.name} has too few training patients for {shots} shots."
+                    )
 
 
 def _has_pairs(truth: Truth) -> bool:

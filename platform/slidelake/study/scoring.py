@@ -35,7 +35,9 @@ def score_all(cases: Cases, design: Design, fits: Sequence[Fitted], seed: int) -
         if not (own := [fit for fit in fits if fit.task.role == role and fit.guesses]):
             continue
         description = design.descriptions.get(role) or f"the test cohort {cases.flows[-1].cohort}"
-        by_arm = {arm: [predicted(truth, k, own, arm) for k, truth in enumerate(cases.truths)] for arm in own[0].guesses}
+        by_arm = {
+            arm: [predicted(truth, k, own, arm) for k, truth in enumerate(cases.truths)] for arm in own[0].guesses
+        }
         draws = {arm: _resample(outcomes, cases, seed) for arm, outcomes in by_arm.items()}
         for arm, outcomes in by_arm.items():
             rows = np.unique(np.concatenate([fold.rows for folds in outcomes for fold in folds]))
