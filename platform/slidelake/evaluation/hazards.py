@@ -39,7 +39,7 @@ def hazard_ratio(truth: Times, values: Floats) -> HazardRatio | None:
         total, first, second = (_at_risk(truth, hazards * values**n, np.add)[truth.events] for n in range(3))
         return (values[truth.events] - first / total).sum(), (second / total - (first / total) ** 2).sum()
 
-    bound = _LARGEST_LOG_RATIO / (np.ptp(values) or 1)
+    bound = _LARGEST_LOG_RATIO / float(np.ptp(values) or 1)
     if not slope_and_information(-bound)[0] > 1e-6 or not slope_and_information(bound)[0] < -1e-6:
         return None
     beta = brentq(lambda beta: slope_and_information(beta)[0], -bound, bound)

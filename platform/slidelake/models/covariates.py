@@ -30,7 +30,8 @@ class Number:
             numbers = np.array([np.nan if value is None else float(value) for value in values])
         except ValueError as error:
             raise RefusedError(f"The covariate {self.name} must be a number: {error}.") from None
-        return np.nan_to_num((numbers.clip(self.low, self.high) - self.mean) / self.deviation)[:, None]
+        scaled: Floats = (numbers.clip(self.low, self.high) - self.mean) / self.deviation
+        return np.nan_to_num(scaled)[:, None]
 
     def check(self, values: Sequence[Any]) -> None:
         self(values)

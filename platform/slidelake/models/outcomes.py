@@ -41,7 +41,7 @@ class Survival:
         return scores[:, 0] - self.median
 
     def survival(self, scores: Floats) -> Floats:
-        return np.exp(-self.hazard * np.exp(self.risks(scores).clip(max=50)))
+        return np.asarray(np.exp(-self.hazard * np.exp(self.risks(scores).clip(max=50))))
 
     def answer(self, scores: Floats) -> dict[str, list[Any]]:
         risks = self.risks(scores).tolist()

@@ -35,8 +35,10 @@ class Patients:
             (f.truth.times, f.truth.events, f.risks, (f.risks - f.risks.mean()) / (f.risks.std() or 1), f.survival)
             for f in folds
         ]
-        times, events, *predicted = (np.concatenate(values)[first] for values in zip(*each, strict=True))
-        return cls(rows, Times(folds[0].truth.name, times, events), *predicted, folds[0].horizon)  # type: ignore[call-arg]
+        times, events, risks, deviations, survival = (
+            np.concatenate(values)[first] for values in zip(*each, strict=True)
+        )
+        return cls(rows, Times(folds[0].truth.name, times, events), risks, deviations, survival, folds[0].horizon)
 
 
 def kaplan_meier(patients: Patients) -> Picture:
@@ -80,9 +82,9 @@ def calibration(patients: Patients) -> Picture:
         at = np.searchsorted(times, horizon, "right") - 1
         followed = horizon <= times[-1] or chances[-1] == 0
         points += [(patients.survival[rows].mean(), chances[at], *bounds[:, at])] * bool(followed)
-    stated, observed, *bounds = np.reshape(points, (-1, 4)).T
+    columns = np.reshape(points, (-1, 4)).T
     caption = f"The chance of no event by {truth.name} = {horizon:g}, against Kaplan-Meier's, with 95% intervals."
-    return calibration_points(stated, observed, np.array(bounds), caption)
+    return calibration_points(columns[0], columns[1], columns[2:], caption)
 
 
 def _curve(truth: Times) -> tuple[Floats, Floats, Floats]:

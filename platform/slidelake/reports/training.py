@@ -116,8 +116,8 @@ class TrainingSummary:
         """The notes, after a warning if the score does not hold on sites that the model has not seen."""
         main = self.evaluations[0].headline
         return [
-            f"On sites that it has not seen, the {METRIC_NAMES[next(iter(self.metrics))]} is {other.value:.3f} and not "
-            f"{main.value:.3f}. The model may be recognising sites; expect the lower figure at a new one."
+            f"On sites that it has not seen, the model scores {other.value:.3f} and not {main.value:.3f}. "
+            "It may be recognising sites; expect the lower figure at a new one."
             for other in (e.headline for e in self.evaluations if e.name == "site_preserving")
             if other.value is not None and main.value is not None and main.low is not None and other.value < main.low
         ] + self.notes

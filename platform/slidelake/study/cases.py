@@ -152,7 +152,7 @@ def _read(question: Question, selection: Selection, classes: dict[str, list[str]
         happened = columns.events(selection, event, means_censored=question.event_means_censored)
         known = np.array([each(time, columns.numbers(selection, time)), each(event, happened)], float).T
         usable, reason = (known >= 0).all(axis=1), "with no time or event, or a negative time"
-    kept = [rows for rows, use in zip(units, usable, strict=True) if use]
+    kept = [units[at] for at in np.flatnonzero(usable)]
     if not kept:
         raise RefusedError(f"The cohort {selection.name!r} has only slides {reason}.")
     _check_patients(selection, [rows[0] for rows in kept])

@@ -64,7 +64,7 @@ class Designer:
         self._cases, self._wishes, self._seen = cases, wishes, seen
         self._unscored = seen & (not wishes.keep_leaks)
         self._design = Design()
-        self._rows = np.flatnonzero(~cases.external)
+        self._rows: Ints = np.flatnonzero(~cases.external)
         self._strata = splits.joint_strata([self._unscored.astype(int), *(truth.strata for truth in cases.truths)])
 
     def design(self) -> Design:
@@ -149,8 +149,8 @@ class Designer:
             return
         if self._unscored[self._rows].all():
             raise RefusedError(
-                "The pretrained model was fitted on every patient here, so none can be scored fairly. Pretrain on other "
-                "patients, use a --pool method such as panther, which is fitted inside each fold, or pass --keep-leaks."
+                "The pretrained model was fitted on every patient here, so none can be scored fairly. Pretrain on "
+                "others, use a --pool method such as panther, which is fitted inside each fold, or pass --keep-leaks."
             )
         fate = (
             "--keep-leaks scored them, so the score may be too high"
@@ -205,7 +205,8 @@ class Designer:
             elif has_sites:
                 description, folds = self._by_group("site", cases.sites)
                 if all(truth[fold.train].known.any() for truth in cases.truths for fold in folds):
-                    self._add("by_site", f"{description}, from {cases.sites_from}", folds)
+                    origin = f", from {cases.sites_from}" * (cases.sites_from != "site")
+                    self._add("by_site", description + origin, folds)
         except RefusedError as refusal:
             self._design.notes.append(str(refusal))
 

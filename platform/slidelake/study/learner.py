@@ -10,6 +10,7 @@ from slidelake.arrays import Floats
 from slidelake.evaluation.hazards import cumulative_hazard
 from slidelake.evaluation.truth import Labels, Truth
 from slidelake.models.outcomes import Classes, Outcome, Survival
+from slidelake.models.predictor import Predictor
 from slidelake.models.slide_model import SlideModel
 from slidelake.study.cases import Cases
 from slidelake.study.design import Task
@@ -42,6 +43,17 @@ class Fitted:
 class Learner(Protocol):
     def fit(self, cases: Cases, tasks: Sequence[Task], horizon: float) -> Iterator[Fitted]:
         """In the order of `tasks`."""
+
+
+def arms_of(cases: Cases, task: Task) -> list[str]:
+    """The inputs that are tried. Each alone is tried where it is scored beside both."""
+    compared = cases.covariates and task.role in ("main", "final") and len(task.fold.test)
+    return [MAIN, "image", "clinical"] if compared else [MAIN]
+
+
+def guess(predictor: Predictor, vectors: Floats, cases: Cases, task: Task) -> list[Guess]:
+    """`vectors` are those of the task's test cases."""
+    return list(map(Guess, predictor.outcomes, predictor.scores(vectors, cases.columns(task.fold.test))))
 
 
 def fit_outcome(truth: Truth, scores: Floats, horizon: float, *, knows_prevalence: bool) -> Outcome:

@@ -1,10 +1,14 @@
 """Fitting heads on pooled slides."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import psutil
+import scipy.linalg  # noqa: F401 - its BLAS must be loaded to be limited
+from threadpoolctl import threadpool_limits
 
 from slidelake.arrays import Floats
 from slidelake.evaluation.splits import inner_checks
@@ -20,9 +24,11 @@ from slidelake.models.slide_model import SlideModel
 from slidelake.reports.terminal import count
 from slidelake.study.cases import Cases
 from slidelake.study.design import Task
-from slidelake.study.learner import MAIN, Fitted, Guess, fit_outcome
+from slidelake.study.learner import MAIN, Fitted, arms_of, fit_outcome, guess
 from slidelake.study.pooling import Pooling, pooled
 from slidelake.study.source import Source, Vectors
+
+_COPIES = 6  # of the vectors, that one fit may hold
 
 
 @dataclass(frozen=True)
@@ -39,23 +45,32 @@ class PooledLearner:
         trains = [tasks[number].fold.train for number in own]
         made = pooled(self.source, self.pooling, self.pooling_settings, cases.slides, trains, self.seed)
         by_task = dict(zip(own, made, strict=True))
-        for number, task in enumerate(tasks):
-            pooler, vectors = by_task[number if task.within is None else task.within]
-            test = task.fold.test
-            compared = cases.covariates and task.role in ("main", "final") and len(test)
-            arms = [MAIN, "image", "clinical"] if compared else [MAIN]
-            predictors = {arm: self._fit(cases, task, arm, pooler, vectors, horizon) for arm in arms}
-            if task.role == "final":
-                predictors[MAIN].check(cases.columns(test))
-            guesses = {
-                arm: list(map(Guess, predictor.outcomes, predictor.scores(vectors[test], cases.columns(test))))
-                for arm, predictor in predictors.items()
-                if len(test)
-            }
-            fitted = Fitted(task, guesses)
-            yield self._finish(fitted, cases, predictors[MAIN], pooler, vectors) if task.role == "final" else fitted
 
-    def _fit(
+        def run(number: int, task: Task) -> Fitted:
+            return self._run(cases, task, *by_task[number if task.within is None else task.within], horizon)
+
+        # These fits are too small for BLAS's threads to help, so the cores take one each.
+        cores = len(psutil.Process().cpu_affinity()) if hasattr(psutil.Process, "cpu_affinity") else psutil.cpu_count()
+        room = psutil.virtual_memory().available // (_COPIES * made[0][1].nbytes)
+        threads = 1 if self.head.slow else max(1, min(cores, len(own), room))
+        pool = ThreadPoolExecutor(threads)
+        with threadpool_limits(1 if self.head.slow else cores // threads, "blas"):
+            try:
+                yield from pool.map(run, range(len(tasks)), tasks)
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _run(self, cases: Cases, task: Task, pooler: Pooler | None, vectors: Floats, horizon: float) -> Fitted:
+        test = task.fold.test
+        predictors = {arm: self.predictor(cases, task, arm, pooler, vectors, horizon) for arm in arms_of(cases, task)}
+        if task.role == "final":
+            predictors[MAIN].check(cases.columns(test))
+        fitted = Fitted(
+            task, {arm: guess(own, vectors[test], cases, task) for arm, own in predictors.items() if len(test)}
+        )
+        return self._finish(fitted, cases, predictors[MAIN], pooler, vectors) if task.role == "final" else fitted
+
+    def predictor(
         self, cases: Cases, task: Task, arm: str, pooler: Pooler | None, vectors: Floats, horizon: float
     ) -> Predictor:
         train, val = task.fold.train, task.fold.val

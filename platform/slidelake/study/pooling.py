@@ -1,4 +1,4 @@
-"""Each fit's slide vectors. Prototypes come from that fit's training patients alone, yet each bag is read twice at most."""
+"""Each fit's slide vectors. Its prototypes come from its training patients alone, yet a bag is read twice at most."""
 
 import tempfile
 from collections.abc import Sequence

@@ -94,7 +94,7 @@ def check_fits(name: str, model: SlideModel, source: Source) -> None:
     check_suits(f"The model {name!r}", model.recipe, source.name, source.recipe)
     if model.dimension != source.dimension:
         raise RefusedError(
-            f"The model {name!r} takes features of {model.dimension} values, and {source.name!r} has {source.dimension}."
+            f"The model {name!r} takes {model.dimension} values a tile, and {source.name!r} has {source.dimension}."
         )
 
 

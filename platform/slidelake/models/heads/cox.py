@@ -1,6 +1,5 @@
 """Cox's proportional hazards with a ridge penalty: - the log partial likelihood + penalty / 2 x |weights|²."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -60,10 +59,7 @@ def _solve(values: Floats, truth: "Times", penalty: float) -> Floats:
     from sksurv.linear_model import CoxnetSurvivalAnalysis
     from sksurv.util import Surv
 
-    if not truth.events.any():
+    if not (truth.events & (truth.times < truth.times.max())).any() or not values.any():
         return np.zeros(values.shape[1])
     model = CoxnetSurvivalAnalysis(alphas=[penalty / len(values)], l1_ratio=_LASSO_SHARE)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "all coefficients are zero")
-        weights: Floats = model.fit(values, Surv.from_arrays(truth.events, truth.times)).coef_[:, 0]
-    return weights
+    return np.asarray(model.fit(values, Surv.from_arrays(truth.events, truth.times)).coef_[:, 0])

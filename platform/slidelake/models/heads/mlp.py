@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _BATCH = 64
 _PATIENCE = 10
 _UNCHECKED_EPOCHS = 30
+_INITIAL = 0.1
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def _forward(weights: Mapping[str, Tensor], inputs: Tensor, dropout: float = 0.0
 
 
 def _initial(features: int, outputs: int, hidden: int, mixture: tuple[int, int] | None) -> dict[str, Tensor]:
-    """The inputs have a length near 1, so these weights give hidden values of that size too."""
+    """The inputs have a length near 1 whatever their number, so the first weights do not depend on it."""
     count, width = (mixture[0], 1 + 2 * mixture[1]) if mixture else (0, 0)
     weights = {"tokens": torch.randn(count, width, hidden)} if mixture else {}
     weights |= {"flat": torch.randn(features - count * width, hidden)} if features > count * width else {}
@@ -77,9 +78,6 @@ def _initial(features: int, outputs: int, hidden: int, mixture: tuple[int, int] 
         "out": torch.randn(units, outputs),
         "out_bias": torch.zeros(outputs),
     }
-
-
-_INITIAL = 0.1
 
 
 def fit(training: "Training[Truth]", settings: Settings) -> Mlp:
@@ -104,7 +102,8 @@ def fit(training: "Training[Truth]", settings: Settings) -> Mlp:
         optimiser = torch.optim.AdamW(
             parameters, settings.learning_rate, weight_decay=settings.weight_decay, fused=True
         )
-        best, least, waited = {}, math.inf, 0
+        best: dict[str, Floats] = {}
+        least, waited = math.inf, 0
         for _ in range(settings.epochs if len(checked) else min(settings.epochs, _UNCHECKED_EPOCHS)):
             for batch in fitted[torch.randperm(len(fitted))].tensor_split(math.ceil(len(fitted) / _BATCH)):
                 optimiser.zero_grad()
