@@ -39,6 +39,8 @@ _MODULES = {
     "SimpleShot": "heads.simpleshot",
     "Mlp": "heads.mlp",
     "Cox": "heads.cox",
+    "TrainedNetwork": "mil.trained",
+    "Logits": "heads.logits",
 }
 
 

@@ -1,0 +1,40 @@
+"""Layers that several bag models share."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Dropout(nn.Module):
+    """As PyTorch's, with the rate rounded to 256ths. On a CPU, drawing a byte for each value is many times faster."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.dropped = round(256 * rate)
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training or not self.dropped:
+            return values
+        words = torch.empty(-(-values.numel() // 8), dtype=torch.int64, device=values.device).random_(-(2**63), None)
+        kept = words.view(torch.uint8)[: values.numel()].view(values.shape).ge_(self.dropped)
+        return values * kept.to(values.dtype).mul_(256 / (256 - self.dropped))
+
+
+class GatedAttention(nn.Module):
+    """Ilse et al., 2018. The names are those of CLAM's and HIPT's checkpoints."""
+
+    def __init__(self, features: int, hidden: int, branches: int = 1, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.attention_a = nn.Sequential(nn.Linear(features, hidden), nn.Tanh())
+        self.attention_b = nn.Sequential(nn.Linear(features, hidden), nn.Sigmoid())
+        self.attention_c = nn.Linear(hidden, branches)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        """[B, N, H] to scores [B, branches, N], before the softmax."""
+        scores: Tensor = self.attention_c(self.dropout(self.attention_a(tiles) * self.attention_b(tiles)))
+        return scores.transpose(-1, -2)
+
+
+def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
+    """[B, A, N], over the tiles where `mask`, [B, N], is true."""
+    return scores.masked_fill(~mask[:, None], -torch.inf).softmax(dim=-1)
