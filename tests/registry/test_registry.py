@@ -96,6 +96,7 @@ def test_reading_and_checking_create_nothing(lake):
         ("s3://bucket/lake", {}, "Set MLFLOW_TRACKING_URI"),
         (None, {"MLFLOW_REGISTRY_URI": "sqlite:///other.db"}, "Set both"),
         (None, {"MLFLOW_TRACKING_URI": "./mlruns"}, "not a server or a database"),
+        (None, {"MLFLOW_TRACKING_URI": "sqlite:///:memory:"}, "not a server or a database"),
         (None, {"MLFLOW_TRACKING_URI": "file:///mlruns"}, "not a server or a database"),
     ],
 )
@@ -111,10 +112,16 @@ def test_a_server_that_is_down_is_refused_without_its_password(lake, monkeypatch
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@{address}")
-        with pytest.raises(RefusedError, match=f"Cannot use MLflow at http://{address}") as refusal:
+        with pytest.raises(RefusedError, match=f"Cannot use MLflow at http://{address}: .*refused") as refusal:
             Registry(str(lake)).check_can_register("m")
     assert "hunter2" not in str(refusal.value)
     assert not lake.exists()
+
+
+def test_a_database_that_cannot_be_opened_is_refused(tmp_path, lake, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}")
+    with pytest.raises(RefusedError, match="unable to open database file"):
+        Registry(str(lake)).check_can_register("m")
 
 
 def test_another_database_keeps_the_files_beside_it(tmp_path, lake, monkeypatch):

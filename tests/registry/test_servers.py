@@ -77,6 +77,8 @@ def test_a_tracking_server_holds_the_runs_the_models_and_their_files(tmp_path, l
         assert mlflow.pyfunc.load_model("models:/m@champion").predict(TILES, covariates).to_dict("list") == expected
         assert len(list((home / "files").rglob("MLmodel"))) == 2
         registry.delete("m")
+        assert register(lake) == 1
+        registry.delete("m")
         assert [version.name for version in registry.versions()] == ["seed"]
     assert (any(contents(home / "files").values()), lake.exists()) == (False, False)
 

@@ -50,7 +50,10 @@ class Ranked:
         return {
             "c_index": harrell(self.truth, self.risks, weights),
             "uno_c_index": concordance(
-                _order(self.truth), self.risks, np.where(events & (times < self.censoring.limit), inverse**2, 0), weights
+                _order(self.truth),
+                self.risks,
+                np.where(events & (times < self.censoring.limit), inverse**2, 0),
+                weights,
             ),
             "brier": self._brier(inverse, weights),
         }

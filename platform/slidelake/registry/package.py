@@ -39,7 +39,8 @@ def write(model: SlideModel, folder: Path, run_id: str) -> None:
     }
     for name, environment in environments.items():
         (folder / name).write_text(json.dumps(environment, indent=1))  # JSON is YAML
-    description = Model(folder.name, run_id, signature=_signature(model), metadata={"recipe": model.recipe})
+    recipe = json.loads(json.dumps(model.recipe))  # YAML cannot write NumPy's floats
+    description = Model(folder.name, run_id, signature=_signature(model), metadata={"recipe": recipe})
     add_to_model(description, loader, data=DATA, code="code", conda_env="conda.yaml", python_env="python_env.yaml")
     description.save(folder / "MLmodel")
 

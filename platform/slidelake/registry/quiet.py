@@ -20,7 +20,9 @@ _SETTINGS = {
     "MLFLOW_SQLALCHEMYSTORE_POOL_SIZE": None,
     "MLFLOW_SQLALCHEMYSTORE_MAX_OVERFLOW": None,
 }
-_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?i:(?<=[?&;])(?:password|pwd|token|secret|sig|[\w-]*signature)=[^&;\s]*)")
+_SECRETS = re.compile(
+    r"(?<=://)(?:[^/\s:]*:\S*|[^/\s]*)@|(?i:(?<=[?&;])(?:password|pwd|token|secret|sig|[\w-]*signature)=[^&;\s]*)"
+)
 # MLflow takes its settings from the environment alone, which threads share.
 _lock = threading.RLock()
 

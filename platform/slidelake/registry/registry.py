@@ -1,6 +1,5 @@
 """A lake's models. MLflow is imported only once a method needs it."""
 
-import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -46,14 +45,7 @@ class Registry:
     def check_can_register(self, name: str) -> None:
         """Refuse now what would fail once the work is done. It creates nothing."""
         check_name(name)
-        if folder := self.store.folder:
-            nearest = next(path for path in (folder.path, *folder.path.parents) if path.exists())
-            for path in (nearest, folder.database):
-                if path.exists() and not os.access(path, os.W_OK):
-                    raise RefusedError(
-                        f"Cannot register a model, because {path} is read-only. Make it writable, or set "
-                        "MLFLOW_TRACKING_URI to an MLflow tracking server."
-                    )
+        self.store.check_writable()
         if self.store.exists:
             with self.store.client() as client:
                 if self.store.tracking != self.store.registry:

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import socket
 import sqlite3
 import sys
 from collections.abc import Iterator
@@ -15,13 +16,13 @@ from slidelake import storage
 from slidelake.errors import RefusedError, SlidelakeError
 from slidelake.registry.folder import Folder
 from slidelake.registry.quiet import quiet_mlflow, without_credentials
+from slidelake.registry.uris import files_for, sqlite_file, try_database
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 # MLflow's defaults wait four minutes for a server that is down. That suits the end of a run, and not its start.
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
-_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 # The catalogue, of language models, is fetched from GitHub. The job runner is several more processes.
 _UI_SETTINGS = "MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI= MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false"
 
@@ -33,12 +34,12 @@ class Store:
             raise RefusedError("MLFLOW_REGISTRY_URI is set without MLFLOW_TRACKING_URI. Set both, or neither.")
         own = None if storage.is_remote(lake_location) else Folder(lake_location)
         # The variables may name the lake's own database, for the sake of plain MLflow.
-        is_own = own and all(not uri or _sqlite_file(uri) == own.database.resolve() for uri in (tracking, registry))
+        is_own = own and all(not uri or sqlite_file(uri) == own.database.resolve() for uri in (tracking, registry))
         self.folder = own if is_own else None
         """The lake's own MLflow, unless another is set."""
         self.tracking = self.folder.uri if self.folder else tracking
         self.registry = self.folder.uri if self.folder else registry or tracking
-        self.files = self.folder.files if self.folder else _files(tracking, own)
+        self.files = self.folder.files if self.folder else files_for(tracking, own)
         """Where new runs keep their files. None leaves that to the server."""
 
     def __str__(self) -> str:
@@ -46,8 +47,17 @@ class Store:
 
     @property
     def exists(self) -> bool:
-        database = _sqlite_file(self.registry)
+        database = sqlite_file(self.registry)
         return not database or database.exists()
+
+    def check_writable(self) -> None:
+        for database in filter(None, map(sqlite_file, {self.tracking, self.registry})):
+            for path in (database, next(folder for folder in database.parents if folder.exists())):
+                if path.exists() and not os.access(path, os.W_OK):
+                    raise RefusedError(
+                        f"Cannot register a model, because {path} is read-only. Make it writable, or set "
+                        "MLFLOW_TRACKING_URI to an MLflow tracking server."
+                    )
 
     @property
     def ui(self) -> str:
@@ -82,6 +92,8 @@ class Store:
                 elif self.folder:
                     with suppress(sqlite3.OperationalError):  # a read-only lake
                         self.folder.follow_lake()
+                for uri in set(uris):
+                    try_database(uri)
                 yield MlflowClient(*uris)
             except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
                 # The cause is left out, because a traceback would show the URI's credentials.
@@ -113,7 +125,12 @@ class Store:
         return Path(unquote(parts.path)) if parts.scheme == "file" else None
 
     def _explain(self, error: Exception) -> str:
-        cause = str(error).partition("\n")[0][:400]
+        # A failed request is wrapped many times, and the system's own words are the useful ones.
+        root: BaseException = error
+        while root.__context__:
+            root = root.__context__
+        is_network = isinstance(root, ConnectionError | TimeoutError | socket.gaierror)
+        cause = without_credentials(root if is_network else error).partition("\n")[0][:400]
         if "out-of-date database schema" in cause:
             return (
                 f"The MLflow database in {self} is of another MLflow version. If that was older, back the database up "
@@ -128,29 +145,3 @@ class Store:
             f"Cannot use MLflow at {' and '.join(dict.fromkeys([self.tracking, self.registry]))}: {cause}\n"
             "Check that it is running, and MLFLOW_TRACKING_URI and the credentials in the environment."
         )
-
-
-def _sqlite_file(uri: str) -> Path | None:
-    if not uri.startswith("sqlite:///"):
-        return None
-    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).resolve()
-
-
-def _files(tracking: str, own: Folder | None) -> str | None:
-    """With a database and no server, MLflow would keep the files in the current folder."""
-    if database := _sqlite_file(tracking):
-        return database.with_name("mlruns").as_uri()
-    scheme = tracking.partition(":")[0].partition("+")[0]
-    if not tracking or scheme in _DATABASES:
-        if not own:
-            raise RefusedError(
-                "A lake in an object store cannot hold MLflow's database. Set MLFLOW_TRACKING_URI to an MLflow "
-                "tracking server, as in http://HOST:5000."
-            )
-        return own.files
-    if scheme == "file" or ("://" not in tracking and scheme != "databricks"):
-        raise RefusedError(
-            f"MLFLOW_TRACKING_URI is {without_credentials(tracking).rpartition('@')[2]!r}, which is not a server or "
-            "a database. Give it as http://HOST:5000, or unset it to use the lake."
-        )
-    return None

@@ -101,7 +101,9 @@ def fit(training: "Training[Truth]", settings: Settings) -> Mlp:
         mixture = training.mixture if settings.per_prototype else None
         weights = _initial(inputs.shape[1], outputs, settings.hidden, mixture)
         parameters = [values.requires_grad_() for values in weights.values()]
-        optimiser = torch.optim.AdamW(parameters, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
+        optimiser = torch.optim.AdamW(
+            parameters, settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+        )
         best, least, waited = {}, math.inf, 0
         for _ in range(settings.epochs if len(checked) else min(settings.epochs, _UNCHECKED_EPOCHS)):
             for batch in fitted[torch.randperm(len(fitted))].tensor_split(math.ceil(len(fitted) / _BATCH)):
