@@ -13,15 +13,19 @@ if TYPE_CHECKING:
     from slidelake.steps.cohort import cohort
     from slidelake.steps.demo import demo
     from slidelake.steps.doctor import doctor
+    from slidelake.steps.embed import embed
     from slidelake.steps.export import export
     from slidelake.steps.extract import extract
     from slidelake.steps.ingest import ingest
     from slidelake.steps.list_encoders import list_encoders
     from slidelake.steps.list_models import list_models
+    from slidelake.steps.predict import predict
+    from slidelake.steps.pretrain import pretrain
     from slidelake.steps.read_bag import read_bag
     from slidelake.steps.remove import remove
     from slidelake.steps.sql import sql
     from slidelake.steps.status import status
+    from slidelake.steps.train import train
     from slidelake.steps.vacuum import vacuum
 
 VERBS = (
@@ -30,6 +34,10 @@ VERBS = (
     "export",
     "list_encoders",
     "cohort",
+    "pretrain",
+    "embed",
+    "train",
+    "predict",
     "sql",
     "status",
     "list_models",
@@ -46,15 +54,19 @@ __all__ = [
     "cohort",
     "demo",
     "doctor",
+    "embed",
     "export",
     "extract",
     "ingest",
     "list_encoders",
     "list_models",
+    "predict",
+    "pretrain",
     "read_bag",
     "remove",
     "sql",
     "status",
+    "train",
     "vacuum",
 ]
 

@@ -70,10 +70,10 @@ def test_another_file_does_not_take_a_slides_place(tmp_path, lake):
 KILLED_BETWEEN_THE_TWO_COMMITS = """
 import os, signal, sys, time
 from slidelake import cli
-from slidelake.cluster import ingestion
+from slidelake.cluster import saving
 from slidelake.lake.feature_set import FeatureSet
 
-ingestion._WAVE_SECONDS = 0
+saving._WAVE_SECONDS = 0
 FeatureSet.update_ledger = lambda *_: (time.sleep(0.5), os.kill(os.getpid(), signal.SIGKILL))
 cli.main(sys.argv[4:])
 """
@@ -113,7 +113,7 @@ def test_the_command_exits_by_its_outcome_and_imports_only_what_it_uses(tmp_path
 
 def test_a_big_job_gives_the_same_through_ray(tmp_path, lake, monkeypatch):
     monkeypatch.setattr(spreading, "RAY_FROM_BYTES", 1)
-    monkeypatch.setattr(spreading, "_on_threads", None)
+    monkeypatch.setattr(spreading, "on_threads", None)
     h5(tmp_path / "in/a.h5", features=values(), coords=corners())
     h5(tmp_path / "in/b.h5", features=values() * np.nan)
     assert list(ingest(tmp_path / "in", lake).failures) == ["b"]

@@ -75,6 +75,11 @@ def plan_resources(nodes: Sequence[Node], device: Device | Literal["auto"] = "au
     return ResourcePlan("cpu", encoders, threads, threads * _CPU_ENCODER_SHARE, readers, 1 - _CPU_ENCODER_SHARE, cores)
 
 
+def threads_per_gpu(nodes: Sequence[Node]) -> int:
+    """For an actor that reads its own input, which a GPU gets through faster than many cores read it."""
+    return max(2, min(_MAX_ENCODER_THREADS, *(node.cores // node.gpus for node in nodes if node.gpus)))
+
+
 def cluster_nodes() -> list[Node]:
     import ray
 
@@ -86,8 +91,11 @@ def usable_cores() -> int:
     """The cores that this process may use: Ray knows a container's quota, but not taskset's or Slurm's mask."""
     from ray._private.utils import get_num_cpus
 
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(allowed, int(get_num_cpus(override_docker_cpu_warning=True))))
+    return max(1, min(allowed_cores(), int(get_num_cpus(override_docker_cpu_warning=True))))
+
+
+def allowed_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def object_store_bytes(cores: int) -> int:

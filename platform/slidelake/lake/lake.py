@@ -59,6 +59,12 @@ class Lake:
             )
         return f"{self.location}/{kind}/{name}"
 
+    def check_new_name(self, kind: str, name: str) -> None:
+        """SQL ignores letter case, and so do some disks."""
+        self.table(kind, name)
+        if twins := [other for other in self.names(kind) if other != name and other.lower() == name.lower()]:
+            raise RefusedError(f"The lake has {kind}.{twins[0]}, which differs from {name!r} only in case. Use that.")
+
     def names(self, kind: str) -> list[str]:
         from pyarrow.fs import FileSelector
 
@@ -71,8 +77,7 @@ class Lake:
         """The names that may be feature sets: of tiles, or of slide-level vectors."""
         return sorted({*self.names("tiles"), *self.names("embeddings")})
 
-    def missing(self, name: str) -> RefusedError:
-        """The error for a feature set that is not here."""
-        names = self.set_names()
+    def missing(self, name: str, names: list[str]) -> RefusedError:
+        """The error for a feature set that is not among the lake's `names`."""
         known = suggest(name, names) or f" It has: {', '.join(names) or 'none'}."
         return RefusedError(f"The lake {self.location} has no feature set {name!r}.{known}")
