@@ -12,7 +12,7 @@ from ray.exceptions import RayError
 from ray.util.annotations import RayDeprecationWarning
 
 from slidelake.cluster.tasks import CRASHED, RETRIES, explain
-from slidelake.errors import SlideError
+from slidelake.errors import RefusedError, SlideError, StoppedError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -52,6 +52,8 @@ def map_on_actors(
     try:
         for block in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             index, result = _unpacked(block)
+            if isinstance(result, RefusedError | StoppedError):
+                raise result
             yield waiting.pop(index), result
     except RayError as error:
         raise explain(error) from error
@@ -72,12 +74,21 @@ def data_context(waiting_bytes: int) -> DataContext:
 
 
 class _Actor:
+    """What stops the run goes back as a result, since Ray Data would only leave the block out."""
+
     def __init__(self, start: Callable[[], Callable[[Any], Any]]) -> None:
-        self._work = start()
+        self._work = _or_error(start)
 
     def __call__(self, block: pa.Table) -> pa.Table:
         index, item = _unpacked(block)
-        return _packed(index, self._work(item))
+        return _packed(index, self._work if isinstance(self._work, Exception) else _or_error(self._work, item))
+
+
+def _or_error(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:
+        return explain(error)
 
 
 def _packed(index: int, value: object) -> pa.Table:

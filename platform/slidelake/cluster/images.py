@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import chain, islice
 
@@ -25,7 +25,8 @@ from slidelake.storage import File, is_remote
 
 # One process gets through fewer before a cluster's workers have made up for their start.
 RAY_FROM_IMAGES = 2000
-_BATCH = 128
+_RAY_BATCH = 128  # it fills a GPU
+_LOCAL_BATCH = 16  # Ctrl-C waits for those that have begun
 _SAMPLE_IMAGES = 16
 
 _Batch = list[tuple[str, File]]
@@ -47,10 +48,8 @@ class _Worker:
     def __init__(self, encoder: Encoder, exact: bool, sample: Pixels, device: Device, threads: int) -> None:
         self._runtime = load_runtime(encoder, device, threads)
         samples = {Group("image", ("images",)): [Sample(sample, {"exact": sample})]}
-        try:
+        with _stopping():
             self._precision, _ = choose_paths({"images": self._runtime}, samples, exact=exact)["images"]
-        except (RuntimeError, MemoryError) as error:
-            raise StoppedError(f"The encoder failed: {error}") from error
 
     def __call__(self, batch: _Batch) -> _Results:
         results: _Results = []
@@ -62,14 +61,21 @@ class _Worker:
                 results.append((image_id, SlideError(str(error))))
         if not read:
             return results
-        try:
+        with _stopping():
             embeddings = self._runtime.encode(np.stack([pixels for pixels, _ in read.values()]), self._precision)
-        except (RuntimeError, MemoryError) as error:
-            return results + [(image_id, SlideError(f"The encoder failed: {error}"[:500])) for image_id in read]
         for (image_id, (_, fingerprint)), embedding in zip(read.items(), embeddings, strict=True):
             row = Row(image_id, embedding, fingerprint, self._precision)
             results.append((image_id, row if np.isfinite(embedding).all() else SlideError("The encoder gave NaN.")))
         return results
+
+
+@contextmanager
+def _stopping() -> Iterator[None]:
+    """All images reach the encoder in one shape, so its failure is none of theirs."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        raise StoppedError(f"The encoder failed: {error}"[:500]) from error
 
 
 def _encode(images: _Batch, encoder: Encoder, exact: bool) -> Generator[tuple[str, Row | SlideError]]:
@@ -79,10 +85,10 @@ def _encode(images: _Batch, encoder: Encoder, exact: bool) -> Generator[tuple[st
     yield from unreadable.items()
     if not (images := [image for image in images if image[0] not in unreadable]):
         return
-    size = min(_BATCH, most_tiles(transform.resize))
+    run, size = (_on_ray, _RAY_BATCH) if len(images) >= RAY_FROM_IMAGES else (_in_process, _LOCAL_BATCH)
+    size = min(size, most_tiles(transform.resize))
     batches = [images[start : start + size] for start in range(0, len(images), size)]
     start = partial(_Worker, encoder, exact, np.stack(sample))
-    run = _on_ray if len(images) >= RAY_FROM_IMAGES else _in_process
     with tally("encoding", len(images), "images") as advance, closing(run(start, batches, encoder.is_graph)) as results:
         for batch, answers in results:
             for answer in [(key, answers) for key, _ in batch] if isinstance(answers, SlideError) else answers:

@@ -159,4 +159,8 @@ def _on_ray(worker: Callable[..., Any], batches: list[list[_Job]], use_gpus: boo
 
 def _start(worker: Callable[..., Any], device: str) -> Callable[[list[_Job]], Any]:
     threadpool_limits(1, "blas")
+    if device == "cuda":
+        import torch
+
+        device = device if torch.cuda.is_available() else "cpu"  # Ray sees GPUs that PyTorch's build may not suit
     return partial(worker, device)

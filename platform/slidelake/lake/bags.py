@@ -88,9 +88,10 @@ def write_bag(tiles_location: str, schema: pa.Schema, record: SlideRecord, bag: 
 
 
 def _row_group(schema: pa.Schema, slide_id: str, bag: Bag, rows: slice) -> pa.RecordBatch:
-    count = len(bag.embeddings[rows])
+    embedding = parquet.to_column(bag.embeddings[rows])
+    count = len(embedding)
     x, y = [pa.nulls(count, pa.int64())] * 2 if bag.coords is None else np.ascontiguousarray(bag.coords[rows].T)
-    columns = {"slide_id": pa.repeat(slide_id, count), "x": x, "y": y, "embedding": list_column(bag.embeddings[rows])}
+    columns = {"slide_id": pa.repeat(slide_id, count), "x": x, "y": y, "embedding": embedding}
     return pa.record_batch([columns[name] for name in schema.names], schema=schema)
 
 
@@ -101,34 +102,22 @@ def read_record(tiles_location: str, path: str) -> SlideRecord | None:
 
 
 def read_embeddings(tiles_location: str, file: DataFile) -> NDArray[np.float32]:
-    """[N, D], and nothing else, on this thread alone. It may be read-only."""
+    """[N, D], and nothing else, on this thread alone."""
     try:
-        return matrix(parquet.read_columns(tiles_location, file.path, ["embedding"])["embedding"])
+        return parquet.read_matrix(tiles_location, file.path)
     except parquet.DamagedError as error:
         raise SlideError(
             f"The features of {file.first_id!r} are lost: {error}. Restore that file, or `remove` the slide and "
             "extract or ingest it again."
         ) from None
-    except (OSError, ValueError) as error:
+    except OSError as error:
         raise SlideError(f"Cannot read the features of {file.first_id!r}, {file.path}: {error}") from None
-
-
-def list_column(rows: NDArray[np.float32]) -> pa.ListArray:
-    """[N, D] as a column of N embeddings."""
-    return pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1], rows.ravel())
-
-
-def matrix(column: pa.ChunkedArray) -> NDArray[np.float32]:
-    """A column of N embeddings as [N, D], without a copy if it is in one piece."""
-    parts = [chunk.flatten().to_numpy() for chunk in column.chunks]
-    values: NDArray[np.float32] = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    return values.reshape(len(column), -1)
 
 
 def read_bag_file(tiles_location: str, path: str) -> Bag:
     file = parquet.open_file(tiles_location, path)
     rows = file.read([name for name in file.schema_arrow.names if name != "slide_id"])
-    values = np.require(matrix(rows["embedding"]), requirements="W")
+    values = parquet.to_matrix(rows["embedding"])
     placed = "x" in rows.column_names and not rows["x"].null_count
     coords = np.stack([rows["x"].to_numpy(), rows["y"].to_numpy()], axis=1) if placed else None
     return Bag(values, coords, json.loads(file.metadata.metadata[_RECORD_KEY])["tile_px"])

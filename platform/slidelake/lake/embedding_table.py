@@ -14,7 +14,7 @@ import pyarrow as pa
 from slidelake.arrays import Floats
 from slidelake.errors import RefusedError, suggest
 from slidelake.lake import parquet
-from slidelake.lake.bags import SCHEMAS, list_column
+from slidelake.lake.bags import SCHEMAS
 from slidelake.lake.delta_log import DataFile, DeltaLog
 from slidelake.lake.lake import Lake
 from slidelake.lake.recipes import changes
@@ -156,5 +156,5 @@ def is_embedding_table(log: DeltaLog) -> bool:
 def _to_arrow(rows: Sequence[Row]) -> pa.Table:
     ids, embeddings, fingerprints, precisions = zip(*rows, strict=True)
     return pa.table(
-        [ids, list_column(np.stack(embeddings, dtype=np.float32)), fingerprints, precisions], schema=_SCHEMA
+        [ids, parquet.to_column(np.stack(embeddings, dtype=np.float32)), fingerprints, precisions], schema=_SCHEMA
     )

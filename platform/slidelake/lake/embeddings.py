@@ -11,7 +11,6 @@ import numpy as np
 from slidelake.arrays import Floats
 from slidelake.errors import RefusedError
 from slidelake.lake import parquet
-from slidelake.lake.bags import matrix
 from slidelake.lake.embedding_table import EmbeddingTable
 from slidelake.lake.feature_set import FeatureSet
 from slidelake.lake.lake import Lake
@@ -61,7 +60,7 @@ class SlideVectors:
 
     def _read(self, path: str) -> Floats:
         try:
-            return matrix(parquet.read_columns(self._location, path, ["embedding"])["embedding"])
+            return parquet.read_matrix(self._location, path)
         except parquet.DamagedError as error:
             raise RefusedError(f"{error}. Restore it, or `remove` embeddings.{self.name} and make it again.") from None
 

@@ -2,13 +2,18 @@
 
 import re
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import parquet
 
 from slidelake import storage
 from slidelake.lake.delta_log import DataFile
+from slidelake.lake.plain_pages import read_plain
 
 _STORES = re.compile("AWS Error|google::cloud|Azure Error")
 
@@ -31,19 +36,48 @@ def write_file(table_location: str, path: str, rows: pa.Table, **encoding: Any) 
 
 
 def open_file(table_location: str, path: str) -> parquet.ParquetFile:
-    system, inner = storage.filesystem(f"{table_location}/{path}")
-    return parquet.ParquetFile(system.open_input_file(inner))
+    return parquet.ParquetFile(_open(f"{table_location}/{path}"))
 
 
 def read_columns(table_location: str, path: str, names: list[str]) -> pa.Table:
-    """On this thread alone. A failure of the storage itself, which may pass, stays an OSError."""
+    """On this thread alone."""
+    with _reading(f"{table_location}/{path}") as source:
+        return parquet.ParquetFile(source).read(names, use_threads=False).select(names)
+
+
+def read_matrix(table_location: str, path: str) -> NDArray[np.float32]:
+    """The column `embedding` as [N, D], on this thread alone."""
+    with _reading(f"{table_location}/{path}") as source:
+        file = parquet.ParquetFile(source)
+        values = read_plain(source, file.metadata)
+        return to_matrix(file.read(["embedding"], use_threads=False)["embedding"]) if values is None else values
+
+
+def to_matrix(column: pa.ChunkedArray) -> NDArray[np.float32]:
+    values: NDArray[np.float32] = np.concatenate([chunk.flatten().to_numpy() for chunk in column.chunks])
+    return values.reshape(len(column), -1)
+
+
+def to_column(rows: NDArray[np.float32]) -> pa.ListArray:
+    """[N, D] as N lists."""
+    return pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1], rows.ravel())
+
+
+def _open(location: str) -> pa.NativeFile:
+    system, inner = storage.filesystem(location)
+    return system.open_input_file(inner)
+
+
+@contextmanager
+def _reading(location: str) -> Iterator[pa.NativeFile]:
+    """A failure of the storage itself, which may pass, stays an OSError."""
     try:
-        with open_file(table_location, path) as file:
-            return file.read(names, use_threads=False).select(names)
+        with _open(location) as source:
+            yield source
     except FileNotFoundError:
-        raise DamagedError(f"{table_location}/{path} is missing") from None
-    except (pa.ArrowInvalid, KeyError, OSError) as error:
+        raise DamagedError(f"{location} is missing") from None
+    except (ValueError, KeyError, OSError) as error:
         # Arrow raises a bare OSError both for bytes that it cannot parse and for a request that failed.
         if isinstance(error, OSError) and (error.errno or _STORES.search(str(error))):
             raise
-        raise DamagedError(f"{table_location}/{path} is damaged") from error
+        raise DamagedError(f"{location} is damaged") from error

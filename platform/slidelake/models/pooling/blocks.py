@@ -3,6 +3,7 @@
 The poolers are written in what NumPy and PyTorch share. The device `cpu` is NumPy's, and never imports PyTorch.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,45 +14,48 @@ from slidelake.arrays import Floats
 Array = Any
 """NumPy's or PyTorch's."""
 
-_CACHED_VALUES = 1 << 17  # a block stays in a core's own cache from one operation to the next
+# A block stays in a core's own cache, and with 16 prototypes OpenBLAS multiplies it without repacking it.
+_CACHED_VALUES = 60 << 10
+_SMALL_BAG_VALUES = 1 << 17
+_CACHE_LINE = 64
+_RECENT_TERMS = 16
+_ORIGIN_TILES = 32
 _DEVICE_VALUES = 1 << 24
 
 
 class Blocks:
-    """The tiles of a bag, [N, D], less `origin`, [D].
+    """The tiles of a bag, [N, D], less `origin`, [D], which is the mean of a few of them.
 
     Distances and variances are differences of squares, which lose digits unless the origin is among the tiles.
     """
 
-    def __init__(self, bag: Floats, origin: Floats, device: str) -> None:
+    def __init__(self, bag: Floats, device: str) -> None:
         self.library: Any = np
         if device != "cpu":
             import torch
 
             self.library = torch
-        self.origin = origin.astype(np.float32)
+        self.origin = bag[:: math.ceil(len(bag) / _ORIGIN_TILES)].mean(axis=0, dtype=np.float64).astype(np.float32)
         self._bag, self._device = bag, device
         self._rows = max(16, (_CACHED_VALUES if device == "cpu" else _DEVICE_VALUES) // bag.shape[1])
         # Double precision costs a small bag nothing, and a GPU less than the copy to it. It also rules out TF32.
-        self._dtype = np.float32 if device == "cpu" and len(bag) > self._rows else self.library.float64
+        self._dtype = np.float32 if device == "cpu" and bag.size > _SMALL_BAG_VALUES else self.library.float64
 
     def __iter__(self) -> Iterator[Array]:
         """Each block, [B, D], is the caller's to overwrite, and lasts until the next."""
         origin = self.put(self.origin)
-        room = self.library.empty(self._bag[: self._rows].shape, dtype=self._dtype, device=self._device)
+        room = self._empty(self._bag[: self._rows].shape)
         for start in range(0, len(self._bag), self._rows):
             tiles = self._bag[start : start + self._rows]
             if self.library is not np:
                 tiles = self.library.tensor(np.ascontiguousarray(tiles), device=self._device)
             yield self.library.subtract(tiles, origin, out=room[: len(tiles)])
 
-    def put(self, values: Any) -> Array:
+    def put(self, values: Floats) -> Array:
         """`values`, where the blocks are and in their precision."""
-        return self.library.asarray(values, dtype=self._dtype, device=self._device, copy=True)
-
-    def zeros(self, *shape: int) -> Array:
-        """Room for a sum over blocks, in double precision."""
-        return self.library.zeros(shape, dtype=self.library.float64, device=self._device)
+        room = self._empty(values.shape)
+        room[:] = values if self.library is np else self.library.tensor(np.ascontiguousarray(values))
+        return room
 
     def get(self, values: Array) -> Floats:
         return np.asarray(values if self.library is np else values.cpu())
@@ -59,15 +63,41 @@ class Blocks:
     def squared_distances(self, points: Floats) -> Floats:
         """From each tile to each of `points`, [C, D], as [N, C]."""
         points = points.astype(np.float64) - self.origin
-        doubled = self.put(2 * points.T)
+        doubled = self.put(2 * points).T
         parts = [self.get((tiles * tiles).sum(axis=1, keepdims=True) - tiles @ doubled) for tiles in self]
         distances: Floats = np.maximum(np.concatenate(parts) + (points**2).sum(axis=1), 0)
         return distances
 
     def weighted_sums(self, weights: Floats) -> Floats:
         """[N, C] to [C, D], of the tiles as they were given."""
-        sums, start = self.zeros(weights.shape[1], len(self.origin)), 0
+        sums, start = Total(self), 0
         for tiles in self:
-            sums += self.put(weights[start : start + len(tiles)]).T @ tiles
+            sums.add(self.put(weights[start : start + len(tiles)]).T @ tiles)
             start += len(tiles)
-        return self.get(sums) + np.outer(weights.sum(axis=0), self.origin)
+        return sums.get() + np.outer(weights.sum(axis=0), self.origin)
+
+    def _empty(self, shape: tuple[int, ...]) -> Array:
+        if self.library is not np:
+            return self.library.empty(shape, dtype=self._dtype, device=self._device)
+        # NumPy's own arrays can start inside a cache line, which halves the speed of its widest instructions.
+        size = math.prod(shape) * np.dtype(self._dtype).itemsize
+        raw = np.empty(size + _CACHE_LINE, np.uint8)
+        return raw[-raw.ctypes.data % _CACHE_LINE :][:size].view(self._dtype).reshape(shape)
+
+
+class Total:
+    """A sum over blocks. A few terms are added in their own precision, which is quicker, and those sums in double."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks, self._terms = blocks, 0
+        self._recent: Array = 0
+        self._earlier: Any = np.float64(0)
+
+    def add(self, term: Array) -> None:
+        if self._terms == _RECENT_TERMS:
+            self._earlier, self._recent, self._terms = self.get(), 0, 0
+        self._recent += term
+        self._terms += 1
+
+    def get(self) -> Floats:
+        return np.asarray(self._earlier + self._blocks.get(self._recent))

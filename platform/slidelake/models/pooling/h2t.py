@@ -16,10 +16,10 @@ class H2T:
     def __call__(self, bag: Floats, device: str = "cpu") -> Floats:
         """[N, D] to [CD]. A prototype with no tiles has zeros."""
         directions = self.prototypes * _inverse_lengths(self.prototypes)
-        blocks = Blocks(bag, self.prototypes.mean(axis=0), device)
+        blocks = Blocks(bag, device)
         # What all the directions share cannot decide between them, and would only cost digits.
-        apart = (directions - directions.mean(axis=0)).T
-        weights, offsets = blocks.put(apart), blocks.origin @ apart
+        apart = directions - directions.mean(axis=0)
+        weights, offsets = blocks.put(apart).T, apart @ blocks.origin
         nearest = np.concatenate([(blocks.get(tiles @ weights) + offsets).argmax(axis=1) for tiles in blocks])
         members = nearest[:, None] == np.arange(len(directions))
         shares = members / np.maximum(members.sum(axis=0), 1)

@@ -21,7 +21,7 @@ class OptimalTransport:
 
     def __call__(self, bag: Floats, device: str = "cpu") -> Floats:
         """[N, D] to [CD]."""
-        blocks = Blocks(bag, self.prototypes.mean(axis=0), device)
+        blocks = Blocks(bag, device)
         costs = np.sqrt(blocks.squared_distances(self.prototypes))
         return blocks.weighted_sums(sinkhorn(-costs / self.epsilon, self.sinkhorn_steps)).astype(np.float32).ravel()
 

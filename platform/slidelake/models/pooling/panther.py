@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slidelake.arrays import Flags, Floats
-from slidelake.models.pooling.blocks import Array, Blocks
+from slidelake.models.pooling.blocks import Array, Blocks, Total
 
 COLLAPSED_SHARE = 0.99
 # A responsibility below e^-60 changes no sum, and its products would be subnormal numbers, which are slow.
@@ -36,15 +36,15 @@ class Panther:
 
     def __call__(self, bag: Floats, device: str = "cpu") -> Floats:
         """[N, D] to [C + 2CD]: all the shares, then all the means, then all the variances."""
-        blocks = Blocks(bag, self.prototypes.mean(axis=0), device)
+        blocks = Blocks(bag, device)
         shares, means, variances = self._fit(blocks, self.em_steps)
         return np.concatenate([shares, (means + blocks.origin).ravel(), variances.ravel()], dtype=np.float32)
 
     def assign(self, bag: Floats, device: str = "cpu") -> Floats:
         """[N, D] to [N, C]: each tile's responsibilities in the last E-step."""
-        blocks = Blocks(bag, self.prototypes.mean(axis=0), device)
+        blocks = Blocks(bag, device)
         steps = _expect(blocks, self._fit(blocks, self.em_steps - 1))
-        return np.concatenate([blocks.get(q) for _, q in steps], dtype=np.float32)
+        return np.concatenate([blocks.get(q).T for _, q in steps], dtype=np.float32)
 
     def shares(self, vectors: Floats) -> Floats:
         """[S, C + 2CD] to [S, C]."""
@@ -68,30 +68,29 @@ class Panther:
 
 
 def _expect(blocks: Blocks, mixture: _Mixture) -> Iterator[tuple[Array, Array]]:
-    """Each block of tiles, [B, D], with its responsibilities q, [B, C]."""
+    """Each block of tiles, [B, D], with its responsibilities q, [C, B]."""
     shares, means, variances = mixture
-    constant = blocks.put(np.log(shares) - 0.5 * (np.log(variances) + means**2 / variances).sum(axis=1))
-    linear = blocks.put((means / variances).T)
+    constant = blocks.put(np.log(shares) - 0.5 * (np.log(variances) + means**2 / variances).sum(axis=1))[:, None]
+    linear = blocks.put(means / variances)
     # Where the components have the same variances, as in the first step, the softmax cancels the term in x².
-    quadratic = blocks.put(-0.5 / variances.T) if (variances != variances[0]).any() else None
+    quadratic = blocks.put(-0.5 / variances) if (variances != variances[0]).any() else None
     for tiles in blocks:
-        logits = tiles @ linear + constant
+        logits = linear @ tiles.T + constant
         if quadratic is not None:
-            logits += (tiles * tiles) @ quadratic
-        logits -= blocks.library.amax(logits, axis=1, keepdims=True)
+            logits += quadratic @ (tiles * tiles).T
+        logits -= blocks.library.amax(logits, axis=0)
         q = blocks.library.exp(logits.clip(min=_NEGLIGIBLE))
-        yield tiles, q / q.sum(axis=1, keepdims=True)
+        yield tiles, q / q.sum(axis=0)
 
 
 def _maximise(blocks: Blocks, assigned: Iterator[tuple[Array, Array]], prior: _Mixture, tau: float) -> _Mixture:
-    count, dimension = prior.means.shape
-    weights, sums, squares = blocks.zeros(count, 1), blocks.zeros(count, dimension), blocks.zeros(count, dimension)
+    of_ones, of_tiles, of_squares = Total(blocks), Total(blocks), Total(blocks)
     for tiles, q in assigned:
-        weights += q.sum(axis=0)[:, None]
-        sums += q.T @ tiles
+        of_ones.add(q.sum(axis=1, keepdims=True))
+        of_tiles.add(q @ tiles)
         tiles *= tiles
-        squares += q.T @ tiles
-    weights, sums, squares = map(blocks.get, (weights, sums, squares))
+        of_squares.add(q @ tiles)
+    weights, sums, squares = of_ones.get(), of_tiles.get(), of_squares.get()  # Σq, Σqx and Σqx²
 
     # The paper's (Σqx² + τ(ε + m²)) / n - μ², as a sum of terms that rounding cannot make negative.
     counts, centres = weights + tau, sums / weights

@@ -15,6 +15,6 @@ class ProtoCount:
 
     def __call__(self, bag: Floats, device: str = "cpu") -> Floats:
         """[N, D] to [C], of unit length."""
-        distances = Blocks(bag, self.prototypes.mean(axis=0), device).squared_distances(self.prototypes)
+        distances = Blocks(bag, device).squared_distances(self.prototypes)
         counts = np.bincount(distances.argmin(axis=1), minlength=len(self.prototypes))
         return (counts / np.linalg.norm(counts)).astype(np.float32)
