@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from slidelake.steps.ingest import ingest
     from slidelake.steps.list_encoders import list_encoders
     from slidelake.steps.list_models import list_models
+    from slidelake.steps.predict import predict
     from slidelake.steps.pretrain import pretrain
     from slidelake.steps.read_bag import read_bag
     from slidelake.steps.remove import remove
     from slidelake.steps.sql import sql
     from slidelake.steps.status import status
+    from slidelake.steps.train import train
     from slidelake.steps.vacuum import vacuum
 
 VERBS = (
@@ -34,6 +36,8 @@ VERBS = (
     "cohort",
     "pretrain",
     "embed",
+    "train",
+    "predict",
     "sql",
     "status",
     "list_models",
@@ -56,11 +60,13 @@ __all__ = [
     "ingest",
     "list_encoders",
     "list_models",
+    "predict",
     "pretrain",
     "read_bag",
     "remove",
     "sql",
     "status",
+    "train",
     "vacuum",
 ]
 
