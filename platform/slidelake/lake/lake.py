@@ -59,6 +59,9 @@ class Lake:
             )
         return f"{self.location}/{kind}/{name}"
 
+    def reports(self, model: str) -> str:
+        return self.table("reports", model)
+
     def check_new_name(self, kind: str, name: str) -> None:
         """SQL ignores letter case, and so do some disks."""
         self.table(kind, name)

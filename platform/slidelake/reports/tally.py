@@ -11,8 +11,8 @@ _LOG_SECONDS = 10
 
 
 @contextmanager
-def tally(doing: str, total: int, unit: str = "slides") -> Iterator[Callable[[], None]]:
-    """Gives the function to call for each finished slide."""
+def tally(doing: str, total: int, unit: str = "slides") -> Iterator[Callable[..., None]]:
+    """Gives the function to call for each finished slide. It also takes a number of them, and a word on the rest."""
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
@@ -20,12 +20,12 @@ def tally(doing: str, total: int, unit: str = "slides") -> Iterator[Callable[[],
     task = bar.add_task(doing, total=total)
     logged = time.monotonic()
 
-    def advance() -> None:
+    def advance(finished: int = 1, detail: str = "") -> None:
         nonlocal logged
-        bar.advance(task)
+        bar.update(task, advance=finished, description=f"{doing} {detail}".strip())
         if not live and time.monotonic() - logged > _LOG_SECONDS:
             logged = time.monotonic()
-            console.out(f"{doing}: {bar.tasks[0].completed:,}/{total:,} {unit}")
+            console.out(f"{doing}: {bar.tasks[0].completed:,}/{total:,} {unit} {detail}".strip())
 
     if live:
         with bar:

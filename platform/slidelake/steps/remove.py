@@ -11,10 +11,19 @@ from slidelake.steps.verb import Help, LakeOptions, as_list, verb
 if TYPE_CHECKING:
     from slidelake.lake.lake import Lake
 
+# What cannot lose single slides, and what to do then.
+_WHOLE = {
+    "cohorts": "Then load it again without those rows.",
+    "embeddings": "To drop a slide, `remove` it from its feature set, and run any `embed` of that set again.",
+    "predictions": "Then `predict` or `train` again without those slides.",
+    "models": "Then train it again without those slides.",
+}
+_NOUNS = {"cohorts": "cohort"}
+
 
 @dataclass(frozen=True)
 class RemoveOptions(LakeOptions):
-    name: Annotated[str, Help("the feature set, or cohorts.C or embeddings.EMB", "SET")]
+    name: Annotated[str, Help("the feature set, or cohorts.C, embeddings.EMB, predictions.P or models.NAME", "SET")]
     _: KW_ONLY
     slide: Annotated[Sequence[str] | str, Help("the slides to remove", "ID")] = ()
     all: Annotated[bool, Help("delete the whole set and its history, for good")] = False
@@ -37,8 +46,8 @@ class Removal:
 
 @verb(RemoveOptions)
 def remove(options: RemoveOptions) -> Removal:
-    """Remove slides from a feature set, or delete the set, a cohort or a table of embeddings."""
-    from slidelake.lake.cleanup import remove_set, remove_table
+    """Remove slides from a feature set, or delete the set, another table or a model."""
+    from slidelake.lake.cleanup import remove_set
     from slidelake.lake.feature_set import FeatureSet
     from slidelake.lake.lake import Lake
 
@@ -46,16 +55,11 @@ def remove(options: RemoveOptions) -> Removal:
     slide_ids = list(dict.fromkeys(as_list(options.slide)))
     if bool(slide_ids) == options.all:
         raise RefusedError("Say what to remove: either --slide ID, or --all for the whole set and its history.")
-    if name.startswith("cohorts."):
-        cohort, known = name.removeprefix("cohorts."), lake.names("cohorts")
-        if cohort not in known:
-            raise RefusedError(f"The lake {lake.location} has no cohort {cohort!r}.{suggest(cohort, known)}")
+    kind, dot, own = name.partition(".")
+    if dot and kind in _WHOLE:
         if slide_ids:
-            raise RefusedError("A cohort is removed whole, with --all. Then load it again without those rows.")
-        remove_table(lake.table("cohorts", cohort))
-        return Removal(name, [], whole_set=True)
-    if name.startswith("embeddings."):
-        _remove_embeddings(lake, name.removeprefix("embeddings."), whole=options.all)
+            raise RefusedError(f"{name} is removed whole, with --all. {_WHOLE[kind]}")
+        _remove_whole(lake, kind, own)
         return Removal(name, [], whole_set=True)
     if options.all:
         # A table of tiles is not opened first, so that a damaged one can go too.
@@ -72,19 +76,18 @@ def remove(options: RemoveOptions) -> Removal:
     return Removal(name, slide_ids, whole_set=False)
 
 
-def _remove_embeddings(lake: "Lake", name: str, *, whole: bool) -> None:
+def _remove_whole(lake: "Lake", kind: str, name: str) -> None:
+    """A table is not opened, so that a damaged one can go too."""
     from slidelake.lake.cleanup import remove_set, remove_table
-    from slidelake.lake.embedding_table import EmbeddingTable
 
-    if name not in lake.names("embeddings"):
-        raise EmbeddingTable.missing(lake, name)
-    if not whole:
-        raise RefusedError(
-            f"embeddings.{name} is removed whole, with --all. To drop a slide, `remove` it from its feature set, "
-            "and run any `embed` of that set again."
-        )
-    # It is not opened, so that a damaged one can go too. Only an ingested set has a ledger and no tiles.
-    if name in lake.names("tiles"):
-        remove_table(lake.table("embeddings", name))
+    if kind == "models":
+        from slidelake.registry.registry import Registry
+
+        remove_table(lake.reports(name))
+        Registry(lake.location).delete(name)
+    elif name not in (known := lake.names(kind)):
+        raise RefusedError(f"The lake {lake.location} has no {_NOUNS.get(kind, kind)} {name!r}.{suggest(name, known)}")
+    elif kind == "embeddings" and name not in lake.names("tiles"):  # an ingested set has a ledger too
+        remove_set(lake, name, kind)
     else:
-        remove_set(lake, name, "embeddings")
+        remove_table(lake.table(kind, name))

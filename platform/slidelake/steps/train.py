@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -14,7 +14,10 @@ from slidelake.steps.settings import Settings, read_settings
 from slidelake.steps.verb import Help, LakeOptions, as_list, verb
 
 if TYPE_CHECKING:
+    from slidelake.registry.registry import Registry
     from slidelake.study.cases import Question
+    from slidelake.study.learner import Learner
+    from slidelake.study.source import Source
 
 Kind = Literal["linear", "knn", "simpleshot", "mlp", "cox"]
 
@@ -77,37 +80,29 @@ def train(options: TrainOptions) -> TrainingSummary:
     from slidelake.lake.cohorts.selection import select
     from slidelake.lake.lake import Lake
     from slidelake.lake.predictions import check_replaceable
-    from slidelake.models.heads.kinds import HEADS
     from slidelake.registry.registry import Registry
     from slidelake.study.cases import read_cases
     from slidelake.study.design import Designer, Wishes
-    from slidelake.study.pooled import PooledLearner
-    from slidelake.study.pooling import choose_pooling
     from slidelake.study.publishing import Study, run_study
     from slidelake.study.source import open_source
 
-    head = HEADS[options.model]
-    if not (head.ranks if options.time else head.classifies):
-        suited = [name for name, other in HEADS.items() if (other.ranks if options.time else other.classifies)]
-        outcome = "survival" if options.time else "a label"
-        raise RefusedError(f"--model {options.model} does not predict {outcome}. These do: {', '.join(suited)}.")
     lake = Lake(options.lake)
     source = open_source(lake, options.features, options.embeddings)
     registry = Registry(lake.location)
-    pooling = choose_pooling(source, options.pool, registry)
-    head_settings, pooling_settings = read_settings(options.set, head.module.Settings, pooling.settings_type)
+    learner = _pooled_learner(options, source, registry)
 
     cohort = select(lake, options.cohort, options.where, source.slide_ids)
     test = select(lake, options.test_cohort, options.test_where, source.slide_ids) if options.test_cohort else None
-    cases, seen = read_cases(_question(options), cohort, test, pooling.seen)
+    cases, seen = read_cases(_question(options), cohort, test, learner.seen)
     wishes = Wishes(
         folds=options.folds or _FOLDS,
         group_by=options.group_by,
         splits=options.splits,
         keep_leaks=options.keep_leaks,
         shots=_shots(options.shots),
-        compare_folds=options.site_folds or not head.slow,
-        slow=head.slow,
+        compare_folds=options.site_folds or not learner.slow,
+        slow=learner.slow,
+        horizon=options.horizon,
         seed=options.seed,
     )
     design = Designer(cases, wishes, seen).design()
@@ -120,19 +115,32 @@ def train(options: TrainOptions) -> TrainingSummary:
     study = Study(
         name=options.name,
         kind=options.model,
-        pool=pooling.name,
-        learner=PooledLearner(source, pooling, pooling_settings, head, head_settings, options.seed),
+        learner=learner,
         cases=cases,
         seen=seen,
         design=design,
-        horizon=options.horizon,
         seed=options.seed,
-        options=chosen | {"pool": pooling.name} | asdict(head_settings) | asdict(pooling_settings),
+        options=chosen | {"pool": learner.pool} | {f"set.{key}": value for key, value in learner.settings.items()},
         inputs=source.versions | {f"cohorts.{each.name}": each.version for each in (cohort, test) if each},
         recipe=source.recipe,
         notes=_doubts(options),
     )
     return run_study(study, lake, registry, started)
+
+
+def _pooled_learner(options: TrainOptions, source: "Source", registry: "Registry") -> "Learner":
+    from slidelake.models.heads.kinds import HEADS
+    from slidelake.study.heads import HeadFitter
+    from slidelake.study.pooled import PooledLearner
+    from slidelake.study.pooling import choose_pooling
+
+    suited = [name for name, kind in HEADS.items() if (kind.ranks if options.time else kind.classifies)]
+    if options.model not in suited:
+        outcome = "survival" if options.time else "a label"
+        raise RefusedError(f"--model {options.model} does not predict {outcome}. These do: {', '.join(suited)}.")
+    head, pooling = HEADS[options.model], choose_pooling(source, options.pool, registry)
+    head_settings, pooling_settings = read_settings(options.set, head.module.Settings, pooling.settings_type)
+    return PooledLearner(source, pooling, pooling_settings, HeadFitter(head, head_settings, options.seed))
 
 
 def _check(options: TrainOptions) -> None:

@@ -12,6 +12,7 @@ from slidelake.errors import RefusedError
 from slidelake.evaluation import splits
 from slidelake.evaluation.splits import Fold
 from slidelake.evaluation.truth import Labels, Times, Truth
+from slidelake.models.inputs import Inputs
 from slidelake.reports.terminal import count
 from slidelake.study.cases import Cases, numbered
 from slidelake.study.split_files import read_splits
@@ -33,6 +34,11 @@ class Task:
     """The one outcome that it is for, if not all."""
     within: int | None = None
     """For a few shots: the task whose training cases they are drawn from."""
+    horizon: float | None = None
+    """For survival: the time at which it is predicted."""
+
+    def truths(self, cases: Cases) -> list[Truth]:
+        return cases.truths if self.truth is None else [cases.truths[self.truth]]
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class Wishes:
     compare_folds: bool
     """Whether to score other kinds of fold beside the main one."""
     slow: bool
+    horizon: float | None
     seed: int
 
 
@@ -74,6 +81,9 @@ class Designer:
         if len(external):
             [final] = self._without_leaks([Fold(self._rows, external)], "The test cohort shares")
             self._rows = final.train
+            tested = cases.columns(external)
+            for covariate in Inputs.fit(None, cases.columns(self._rows), each_feature=False).covariates:
+                covariate.check(tested[covariate.name])
         for truth in cases.truths:
             self._check_enough(truth[self._rows], cases.patients[self._rows])
 
@@ -87,6 +97,9 @@ class Designer:
         self._add_shots()
         self._add_comparisons()
         design.tasks.append(Task("final", Fold(self._rows, external[~self._unscored[external]])))
+        if isinstance(truth := cases.truths[0], Times):
+            horizon = wishes.horizon or float(np.median(truth.times[self._rows]))
+            design.tasks = [replace(task, horizon=horizon) for task in design.tasks]
         return design
 
     def _add(self, role: Role, description: str, folds: list[Fold]) -> None:

@@ -1,8 +1,8 @@
 """What a study asks of a kind of model, whether it takes pooled slides or bags."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from slidelake.evaluation.hazards import cumulative_hazard
 from slidelake.evaluation.truth import Labels, Truth
 from slidelake.models.outcomes import Classes, Outcome, Survival
 from slidelake.models.predictor import Predictor
+from slidelake.models.seen import Seen
 from slidelake.models.slide_model import SlideModel
 from slidelake.study.cases import Cases
 from slidelake.study.design import Task
@@ -41,8 +42,25 @@ class Fitted:
 
 
 class Learner(Protocol):
-    def fit(self, cases: Cases, tasks: Sequence[Task], horizon: float) -> Iterator[Fitted]:
+    @property
+    def pool(self) -> str | None: ...
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every one, defaults included."""
+
+    @property
+    def seen(self) -> Seen:
+        """By its pretrained parts."""
+
+    @property
+    def slow(self) -> bool: ...
+
+    def fit(self, cases: Cases, tasks: Sequence[Task]) -> list[Fitted]:
         """In the order of `tasks`."""
+
+    def forget(self) -> None:
+        """The results are published, so what was kept to resume from can go."""
 
 
 def arms_of(cases: Cases, task: Task) -> list[str]:
@@ -56,7 +74,7 @@ def guess(predictor: Predictor, vectors: Floats, cases: Cases, task: Task) -> li
     return list(map(Guess, predictor.outcomes, predictor.scores(vectors, cases.columns(task.fold.test))))
 
 
-def fit_outcome(truth: Truth, scores: Floats, horizon: float, *, knows_prevalence: bool) -> Outcome:
+def fit_outcome(truth: Truth, scores: Floats, horizon: float | None, *, knows_prevalence: bool) -> Outcome:
     """From the training cases, and a survival model's scores for them.
 
     Where probabilities reflect how common the classes are, the threshold of the best balanced accuracy is the
@@ -65,6 +83,7 @@ def fit_outcome(truth: Truth, scores: Floats, horizon: float, *, knows_prevalenc
     if isinstance(truth, Labels):
         share = float((truth.codes.sum() + 0.5) / (len(truth.codes) + 1)) if knows_prevalence else 0.5
         return Classes(truth.name, truth.classes, share if len(truth.classes) == 2 else None)
+    assert horizon is not None
     median = float(np.median(scores))
     hazard = cumulative_hazard(truth, scores[:, 0] - median, horizon)
     return Survival(truth.name, truth.event_column, truth.event_means_censored, median, horizon, hazard)

@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from slidelake import storage
 from slidelake.arrays import Flags
-from slidelake.evaluation.truth import Labels, Times
+from slidelake.evaluation.truth import Labels
 from slidelake.lake.lake import Lake
 from slidelake.lake.predictions import prediction_rows, write_predictions
 from slidelake.registry.registry import Registry
-from slidelake.reports.tally import tally
 from slidelake.reports.training import TEST_SUFFIX, TrainingSummary
 from slidelake.study.cases import Cases
 from slidelake.study.design import Design
@@ -26,13 +25,11 @@ from slidelake.study.scoring import few_shot_curve, score_all
 class Study:
     name: str
     kind: str
-    pool: str | None
     learner: Learner
     cases: Cases
     seen: Flags
     """The cases whose patients a pretrained part was fitted on."""
     design: Design
-    horizon: float | None
     seed: int
     options: Mapping[str, Any]
     """All that the user chose, and the defaults of the rest."""
@@ -43,7 +40,7 @@ class Study:
 
 def run_study(study: Study, lake: Lake, registry: Registry, started: float) -> TrainingSummary:
     cases, design = study.cases, study.design
-    fits = _fit(study)
+    fits = study.learner.fit(cases, design.tasks)
     final, scored = fits[-1], score_all(cases, design, fits, study.seed)
     assert final.model
     headline = scored[0].evaluation.metrics
@@ -57,7 +54,7 @@ def run_study(study: Study, lake: Lake, registry: Registry, started: float) -> T
             name=study.name,
             version=version,
             kind=study.kind,
-            pool=study.pool,
+            pool=study.learner.pool,
             targets=[truth.name for truth in cases.truths],
             classes={truth.name: truth.classes for truth in cases.truths if isinstance(truth, Labels)},
             covariates=list(cases.covariates),
@@ -77,7 +74,7 @@ def run_study(study: Study, lake: Lake, registry: Registry, started: float) -> T
                 for name, own in tables.items()
                 if (parts := list(_rows(study, own, version)))
             ],
-            report=f"{lake.location}/reports/{study.name}/{version}.html",
+            report=f"{lake.reports(study.name)}/{version}.html",
         )
         run.log_metrics(summary.flat_metrics())
 
@@ -87,20 +84,8 @@ def run_study(study: Study, lake: Lake, registry: Registry, started: float) -> T
         page = render_training_page(summary, drawn, final.shares, lineage).encode()
         run.log_file("report.html", page)
         storage.write_bytes(summary.report, page)
+    study.learner.forget()
     return replace(summary, seconds=time.perf_counter() - started)
-
-
-def _fit(study: Study) -> list[Fitted]:
-    cases, tasks = study.cases, study.design.tasks
-    truth, fits = cases.truths[0], []
-    horizon = study.horizon or (float(np.median(truth.times[~cases.external])) if isinstance(truth, Times) else 0)
-    results = study.learner.fit(cases, tasks, horizon)
-    fits.append(next(results))  # reading the slides comes first, and shows its own progress
-    with tally("fitting", len(tasks) - 1, "models") as advance:
-        for fit in results:
-            fits.append(fit)
-            advance()
-    return fits
 
 
 def _rows(study: Study, fits: Sequence[Fitted], version: int) -> Iterator[pa.Table]:
