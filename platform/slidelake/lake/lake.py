@@ -62,6 +62,9 @@ class Lake:
     def reports(self, model: str) -> str:
         return self.table("reports", model)
 
+    def checkpoints(self, model: str) -> str:
+        return self.table("_checkpoints", model)
+
     def check_new_name(self, kind: str, name: str) -> None:
         """SQL ignores letter case, and so do some disks."""
         self.table(kind, name)

@@ -84,6 +84,7 @@ def _remove_whole(lake: "Lake", kind: str, name: str) -> None:
         from slidelake.registry.registry import Registry
 
         remove_table(lake.reports(name))
+        remove_table(lake.checkpoints(name))
         Registry(lake.location).delete(name)
     elif name not in (known := lake.names(kind)):
         raise RefusedError(f"The lake {lake.location} has no {_NOUNS.get(kind, kind)} {name!r}.{suggest(name, known)}")

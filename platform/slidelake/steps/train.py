@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from annotated_types import Ge, Gt, Le
 
 from slidelake.errors import RefusedError
+from slidelake.models.mil.kinds import BAG_KINDS, BagKind
 from slidelake.reports.training import TEST_SUFFIX, TrainingSummary
 from slidelake.steps.settings import Settings, read_settings
 from slidelake.steps.verb import Help, LakeOptions, as_list, verb
 
 if TYPE_CHECKING:
+    from slidelake.lake.lake import Lake
     from slidelake.registry.registry import Registry
     from slidelake.study.cases import Question
     from slidelake.study.learner import Learner
     from slidelake.study.source import Source
 
-Kind = Literal["linear", "knn", "simpleshot", "mlp", "cox"]
+Kind = Literal["linear", "knn", "simpleshot", "mlp", "cox", BagKind]
 
 _FOLDS = 5
 
@@ -64,6 +66,15 @@ class TrainOptions(LakeOptions):
     shots: Annotated[
         Sequence[int | str] | int | str, Help("also score with only so many patients of each class", "1,10,25")
     ] = ()
+    init: Annotated[str | None, Help("a registered bag model of the same kind, to start from", "MODEL")] = None
+    balance_by: Annotated[str | None, Help("draw the groups of this column equally often (bag models)", "COL")] = None
+    adversary: Annotated[str | None, Help("train the embedding to hide this column's groups (bag models)", "COL")] = (
+        None
+    )
+    workers: Annotated[
+        int | None, Ge(1), Le(10_000), Help("Ray Train's workers, for bag models (default: what fits)", "N")
+    ] = None
+    together: Annotated[bool, Help("train each bag model on all the workers, and not the folds side by side")] = False
     seed: Annotated[int, Ge(0), Le(2**31 - 1), Help("for the folds, the fitting and the intervals", "N")] = 0
     set: Settings = ()
 
@@ -89,7 +100,8 @@ def train(options: TrainOptions) -> TrainingSummary:
     lake = Lake(options.lake)
     source = open_source(lake, options.features, options.embeddings)
     registry = Registry(lake.location)
-    learner = _pooled_learner(options, source, registry)
+    on_bags = options.model in BAG_KINDS
+    learner = _bag_learner(options, source, registry, lake) if on_bags else _pooled_learner(options, source, registry)
 
     cohort = select(lake, options.cohort, options.where, source.slide_ids)
     test = select(lake, options.test_cohort, options.test_where, source.slide_ids) if options.test_cohort else None
@@ -143,10 +155,58 @@ def _pooled_learner(options: TrainOptions, source: "Source", registry: "Registry
     return PooledLearner(source, pooling, pooling_settings, HeadFitter(head, head_settings, options.seed))
 
 
+def _bag_learner(options: TrainOptions, source: "Source", registry: "Registry", lake: "Lake") -> "Learner":
+    from slidelake.models.mil.kinds import module_of
+    from slidelake.models.mil.plan import LoopSettings
+    from slidelake.models.mil.trained import TrainedNetwork
+    from slidelake.models.seen import Seen
+    from slidelake.study.bags import BagLearner
+    from slidelake.study.source import Tiles, check_fits
+
+    if not isinstance(source, Tiles):
+        raise RefusedError(f"--model {options.model} needs tiles, and {source.name!r} has one vector for each slide.")
+    network, loop = read_settings(options.set, module_of(options.model).Settings, LoopSettings)
+    start, seen = None, Seen.of()
+    if options.init:
+        initial = registry.load(options.init)
+        check_fits(initial.name, initial.model, source)
+        start, seen = initial.model.pooler, initial.model.seen
+        if not isinstance(start, TrainedNetwork) or start.kind != options.model:
+            raise RefusedError(f"--init takes a model of the kind {options.model}, and {initial.name!r} is another.")
+        changed = [
+            key
+            for key, value in vars(network).items()
+            if value not in (start.settings[key], getattr(type(network), key))
+        ]
+        if changed:
+            raise RefusedError(f"--init brings its own network. Leave --set {changed[0]} out.")
+        network = type(network)(**start.settings)
+    return BagLearner(
+        source=source,
+        kind=options.model,
+        network_settings=network,
+        loop=loop,
+        seed=options.seed,
+        checkpoints=lake.checkpoints(options.name),
+        balance_by=options.balance_by,
+        adversary=options.adversary,
+        start=start,
+        seen=seen,
+        workers=options.workers,
+        together=options.together,
+    )
+
+
 def _check(options: TrainOptions) -> None:
     """Options that do not go together."""
     survival = options.time or options.event or options.censored
+    for_bags = options.init or options.balance_by or options.adversary or options.workers or options.together
     mistakes = {
+        f"--model {options.model} pools the tiles itself. Leave --pool out.": options.model in BAG_KINDS
+        and options.pool,
+        "--init, --balance-by, --adversary, --workers and --together are for bag models, such as abmil.": (
+            for_bags and options.model not in BAG_KINDS
+        ),
         "Give either --features SET or --embeddings EMB.": bool(options.features) == bool(options.embeddings),
         "Give either --label COL, or --time COL with --event COL or --censored COL.": (
             bool(options.label) == bool(survival)
@@ -183,7 +243,7 @@ def _question(options: TrainOptions) -> "Question":
         event_means_censored=bool(options.censored),
         covariates=as_list(options.covariates),
         site=options.site_col,
-        groupings=[options.group_by] if options.group_by else [],
+        groupings=list(filter(None, [options.group_by, options.balance_by, options.adversary])),
     )
 
 

@@ -46,7 +46,7 @@ class HeadFitter:
                 checks = [~fitted]
             else:  # a few shots are too few to tune on
                 checks = [] if task.shots else inner_checks(cases.patients[rows[known]], own.strata, self.seed)
-            training = Training(rotation, known, own, fitted, checks, self.seed, inputs.image and mixture)
+            training = Training(rotation, known, own, fitted, checks, self.seed, mixture if inputs.image else None)
             heads.append(head := self.kind.module.fit(training, self.settings))
             scores = head(rotation.inputs[: len(train)]) if isinstance(own, Times) else np.zeros(0)
             outcomes.append(fit_outcome(own[fitted], scores, task.horizon, knows_prevalence=self.kind.knows_prevalence))

@@ -39,6 +39,8 @@ class Fitted:
     notes: list[str] = field(default_factory=list)
     chosen: dict[str, float] = field(default_factory=dict)
     """What tuning chose."""
+    losses: Floats | None = None
+    """[epochs, 2]: a bag model's, on the training and the held-out cases."""
 
 
 class Learner(Protocol):

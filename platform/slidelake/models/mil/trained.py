@@ -25,7 +25,7 @@ class TrainedNetwork:
 
     def __call__(self, bag: Floats, device: str = "cpu") -> Floats:
         """[N, D] to [H + K]: the slide's embedding, then its logits."""
-        output = self._run(bag[self._parts(len(bag), device)[0]], device)
+        output = self._run(bag[samples(len(bag), self.most_tiles, self.seed)[0]], device)
         return torch.cat([output.embedding[0], output.logits[0]]).cpu().numpy()
 
     def attention(self, bag: Floats, device: str = "cpu") -> Floats:
@@ -34,14 +34,18 @@ class TrainedNetwork:
         A bag over the cap is seen in several samples, so that every tile has a value.
         """
         weights: Floats = np.zeros(0)
-        for rows in reversed(self._parts(len(bag), device)):
+        for rows in reversed(samples(len(bag), self.most_tiles, self.seed)):
             own = self._run(bag[rows], device).attention[0].cpu().numpy()
             weights = weights if weights.size else np.zeros((len(own), len(bag)), np.float32)
             weights[:, rows] = own
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
-    def _parts(self, tiles: int, device: str) -> list[Ints | slice]:
-        return samples(tiles, self._network(device).most_tiles, self.seed)
+    @property
+    def most_tiles(self) -> int | None:
+        return self._network("cpu").most_tiles
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_built"}
 
     def _run(self, bag: Floats, device: str) -> Output:
         tiles = torch.from_numpy((np.asarray(bag, np.float32) - self.mean) * self.scale).to(device)[None]
