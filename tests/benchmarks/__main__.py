@@ -5,7 +5,7 @@ from importlib import import_module
 
 from tests.data import CMU
 
-NAMES = ("reading", "extraction", "runtime", "ingestion", "size")
+NAMES = ("reading", "extraction", "runtime", "ingestion", "pooling", "size")
 
 if not CMU.exists():
     sys.exit(f"The benchmarks need real tissue, and {CMU} is missing. See docs/development.md.")

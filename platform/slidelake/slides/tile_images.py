@@ -11,12 +11,13 @@ from PIL import Image, UnidentifiedImageError
 from slidelake import storage
 from slidelake.encoders.spec import Transform
 from slidelake.errors import RefusedError, SlideError
-from slidelake.pixels import Pixels, resize
+from slidelake.pixels import Pixels
 from slidelake.slides.file_kinds import suffix
 from slidelake.storage import File
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff"}
 _MAX_PIXELS = 80_000_000
+_LONGEST = 200  # times the shorter side
 _MAX_BYTES = 4 * _MAX_PIXELS
 _TOO_LARGE = "It is too large for a tile. If it is a slide, use `slidelake extract`."
 
@@ -50,7 +51,7 @@ def read_image(file: File, transform: Transform) -> tuple[Pixels, str]:
     data = _read(file)
     try:
         with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF")) as image:
-            pixels = _rgb(image)
+            colours = _rgb(image)
     except SlideError:
         raise
     except Image.DecompressionBombError:
@@ -58,7 +59,7 @@ def read_image(file: File, transform: Transform) -> tuple[Pixels, str]:
     except Exception as error:  # decoders answer a damaged file with any kind of exception
         cause = "no PNG, JPEG or TIFF that Pillow reads" if isinstance(error, UnidentifiedImageError) else error
         raise SlideError(f"The image cannot be decoded ({cause}). Copy it again, or save it as PNG.") from None
-    return _square(pixels, transform), f"{_stamp(file)}{_digest(data)}"
+    return _square(colours, transform), f"{_stamp(file)}{_digest(data)}"
 
 
 def is_unchanged(file: File, fingerprint: str) -> bool:
@@ -88,24 +89,23 @@ def _read(file: File) -> bytes:
         raise SlideError(f"The file cannot be read: {storage.explain(error)}. Mend that, and run again.") from None
 
 
-def _rgb(image: Image.Image) -> Pixels:
+def _rgb(image: Image.Image) -> Image.Image:
     if image.width * image.height > _MAX_PIXELS:
         raise SlideError(_TOO_LARGE)
     if image.mode.startswith(("I", "F")):  # Pillow would clip it to white
         raise SlideError("It is one channel of more than 8 bits, not a colour image. Save it as 8-bit RGB.")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+    return image.convert("RGB")
 
 
-def _square(pixels: Pixels, transform: Transform) -> Pixels:
+def _square(image: Image.Image, transform: Transform) -> Pixels:
     """As torchvision does it: the shorter side is resized, and the longer is then cut about the middle."""
-    shorter, side = min(pixels.shape[:2]), transform.resize
-
-    def span(length: int) -> tuple[float, float]:
-        resized = side * length // shorter
-        start = min(max(0, round((resized - transform.crop) / 2) - transform.window.start), resized - side)
-        return start * length / resized, (start + side) * length / resized
-
-    (top, bottom), (left, right) = map(span, pixels.shape[:2])
-    return resize(pixels, side, transform.interpolation, exact=True, box=(left, top, right, bottom))
+    shorter, side = min(image.size), transform.resize
+    # The far ends of a strip would be cut off anyway, and resizing them could take any amount of memory.
+    across, down = (max(0, length - _LONGEST * shorter) // 2 for length in image.size)
+    image = image.crop((across, down, image.width - across, image.height - down))
+    width, height = (side * length // shorter for length in image.size)
+    resized = np.asarray(image.resize((width, height), Image.Resampling[transform.interpolation.upper()]))
+    top, left = (round((length - transform.crop) / 2) - transform.window.start for length in (height, width))
+    return resized[top : top + side, left : left + side].copy()

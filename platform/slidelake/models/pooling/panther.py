@@ -57,7 +57,11 @@ class Panther:
 
     def collapsed(self, vectors: Floats) -> Flags:
         """[S, C + 2CD] to [S]: whether one prototype of several took nearly all of the slide."""
-        return np.asarray((self.shares(vectors).max(axis=1) >= COLLAPSED_SHARE) & (len(self.prototypes) > 1))
+        # In a small bag the prior keeps a share for every prototype, but those with no tiles keep their variance too.
+        variances = vectors[:, -self.prototypes.size :].reshape(len(vectors), *self.prototypes.shape)
+        used = (np.abs(variances - self.epsilon) > 1e-3 * self.epsilon).any(axis=2).sum(axis=1)
+        dominated = self.shares(vectors).max(axis=1) >= COLLAPSED_SHARE
+        return np.asarray((dominated | (used == 1)) & (len(self.prototypes) > 1))
 
     def _fit(self, blocks: Blocks, steps: int) -> _Mixture:
         means = self.prototypes.astype(np.float64) - blocks.origin
