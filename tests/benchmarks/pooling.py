@@ -25,7 +25,7 @@ from tests.data import DATA
 from tests.formulas import mixture
 
 TILES, DIMENSION = 15_000, 1024
-COHORTS = (16, 64, 96, 384)  # the first two are pooled in one process, and the others on Ray
+COHORTS = (16, 128, 300, 900)  # the first two are pooled in one process, and the others on Ray
 
 
 def direct(x, m, tau=0.001, epsilon=0.1):

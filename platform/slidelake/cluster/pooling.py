@@ -27,6 +27,8 @@ Result = TypeVar("Result")
 
 # Small bags travel together, since handing one over costs more than pooling it.
 _BATCH_BYTES, _BATCH_BAGS = 64 << 20, 16
+# Reading a local byte, or pooling it once, takes this share of the time that `is_worth_ray` allows for one.
+_PASS_EFFORT = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def sample_tiles(features: FeatureSet, slide_ids: Sequence[str], count: int, see
     places = np.split(order, np.searchsorted(chosen[order], starts[1:-1]))
     jobs = [_Job(index, [files[index]], chosen[at] - starts[index]) for index, at in enumerate(places) if len(at)]
     tiles = np.empty((0, 0), np.float32)
-    for index, rows in _or_refuse(_run(features, jobs, _as_is, "sampling", use_gpus=False)):
+    for index, rows in _or_refuse(_run(features, jobs, _as_is)):
         tiles = tiles if len(tiles) else np.empty((len(chosen), rows.shape[1]), np.float32)
         tiles[places[index]] = rows
     return tiles, np.searchsorted(starts, chosen, side="right") - 1
@@ -69,8 +71,7 @@ def try_pooling(
     """As `pool_bags`, but a group that cannot be pooled has an error for its vectors, and the rest go on."""
     files = features.files_of([slide_id for group in groups for slide_id in group])
     jobs = [_Job(index, [files[slide_id] for slide_id in group]) for index, group in enumerate(groups)]
-    use_gpus = not all(isinstance(pooler, Mean) for pooler in poolers)
-    return _run(features, jobs, partial(_pool, poolers), "pooling", use_gpus=use_gpus)
+    return _run(features, jobs, partial(_pool, poolers), poolers)
 
 
 def _as_is(bag: Floats, device: str) -> Floats:
@@ -94,15 +95,18 @@ def _or_refuse(results: Generator[tuple[int, Result | SlideError]]) -> Generator
 
 
 def _run(
-    features: FeatureSet, jobs: Sequence[_Job], work: Callable[[Floats, str], Result], doing: str, *, use_gpus: bool
+    features: FeatureSet, jobs: Sequence[_Job], work: Callable[[Floats, str], Result], poolers: Sequence[Pooler] = ()
 ) -> Generator[tuple[int, Result | SlideError]]:
     location, batches = features.tiles.location, list(_batched(jobs))
     sizes = [file.size for job in jobs for file in job.files]
     worker = partial(_work_on, location, work)
-    if is_worth_ray(sum(sizes), len(sizes)):
+    effort = _PASS_EFFORT * len(poolers) + (1 if is_remote(location) else _PASS_EFFORT)
+    if is_worth_ray(round(effort * sum(sizes)), len(sizes)):
+        use_gpus = not all(isinstance(pooler, Mean) for pooler in poolers)
         results = _on_ray(worker, batches, use_gpus)
     else:
         results = on_threads(partial(worker, "cpu"), batches, thread_count(is_remote(location)), queued=2)
+    doing = "pooling" if poolers else "sampling"
     # Each core has a bag of its own, so BLAS's threads would only fight them.
     with threadpool_limits(1, "blas"), tally(doing, len(sizes)) as advance, closing(results):
         for batch, answers in results:
