@@ -81,8 +81,8 @@ def _summary(
 ) -> Summary:
     statuses = Counter(record.status for record in saved)
     return Summary(
-        name,
-        lake.location,
+        name=name,
+        lake=lake.location,
         done=statuses["done"],
         empty=statuses["empty"],
         failed=statuses["failed"],

@@ -3,34 +3,20 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from slidelake.reports.terminal import count, duration, failure_lines, printable, size
+from slidelake.reports.outcome import Outcome
+from slidelake.reports.terminal import count, duration, printable, size
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Exchange:
-    name: str
-    done: int = 0
-    empty: int = 0
-    failed: int = 0
-    skipped: int = 0
-    """Slides that were there already."""
-    tiles: int = 0
+class _Exchange(Outcome):
     seconds: dict[str, float]
-    failures: dict[str, str] = field(default_factory=dict)
     notes: dict[str, int] = field(default_factory=dict)
     """What the user should know, and of how many slides."""
 
-    @property
-    def exit_code(self) -> int:
-        return int(self.failed > 0)
-
     def _text(self, *details: str) -> str:
-        already = f", {self.skipped:,} already there" if self.skipped else ""
-        counts = f"{count(self.done, 'slide')} done, {self.empty:,} empty, {self.failed:,} failed{already}"
-        lines = [f"{self.name}: {counts}, in {duration(self.seconds['total'])}", *filter(None, details)]
+        lines = [f"{self._headline('there')}, in {duration(self.seconds['total'])}", *filter(None, details)]
         lines += [f"{count(slides, 'slide')}: {note}." for note, slides in self.notes.items()]
-        failures = ["Failed:", *failure_lines(self.failures)] if self.failures else []
-        return "\n".join([*map(printable, lines), *failures])
+        return "\n".join([*map(printable, lines), *self._failure_lines()])
 
 
 @dataclass(frozen=True, kw_only=True)

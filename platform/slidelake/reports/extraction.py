@@ -2,21 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 
+from slidelake.reports.outcome import Outcome
 from slidelake.reports.terminal import count, duration, failure_lines, printable, size
 
 _DRY_RUN = "This was a dry run: nothing was written."
 
 
-@dataclass(frozen=True)
-class Summary:
-    name: str
+@dataclass(frozen=True, kw_only=True)
+class Summary(Outcome):
     lake: str
-    done: int = 0
-    empty: int = 0
-    failed: int = 0
-    skipped: int = 0
-    """Slides that the set already had."""
-    tiles: int = 0
     unreadable_tiles: int = 0
     inky: int = 0
     """Slides of which much was left out as ink."""
@@ -26,19 +20,11 @@ class Summary:
     """Wall time for total, starting, planning, checking and extracting. Reading, encoding and writing
     overlap within extracting, and are summed over workers. With several sets, total is the command's,
     writing is this set's, and the rest are those of the pass that it shared."""
-    failures: dict[str, str] = field(default_factory=dict)
     passed_over: dict[str, int] = field(default_factory=dict)
     """How many files of each extension were not taken for slides."""
 
-    @property
-    def exit_code(self) -> int:
-        return int(self.failed > 0)
-
     def __str__(self) -> str:
-        already = f", {self.skipped:,} already in the set" if self.skipped else ""
-        lines = [
-            f"{self.name}: {count(self.done, 'slide')} done, {self.empty:,} empty, {self.failed:,} failed{already}"
-        ]
+        lines = [self._headline("in the set")]
         if self.tiles:
             rate = f" at {self.tiles_per_second:,.1f} tiles/s" if self.tiles_per_second else ""
             lines.append(
@@ -58,9 +44,7 @@ class Summary:
             phases = self._spent("starting", "planning", "checking", "extracting")
             lines.append(f"Time: {duration(self.seconds['total'])} ({phases})")
             lines.append(f"Work, side by side: {self._spent('reading', 'encoding', 'writing')}")
-        if self.failures:
-            lines += ["Failed:", *failure_lines(self.failures)]
-        return "\n".join(lines)
+        return "\n".join([*lines, *self._failure_lines()])
 
     def _spent(self, *phases: str) -> str:
         return ", ".join(f"{phase} {duration(self.seconds.get(phase, 0))}" for phase in phases)

@@ -105,7 +105,7 @@ def extract(options: ExtractOptions) -> Summary | Summaries | Estimate | Estimat
     for target in targets:
         if target.existing:
             target.existing.update_ledger(target.backlog.moved)
-    done = {t.name: Summary(t.name, lake.location, skipped=t.skipped) for t in targets}
+    done = {t.name: Summary(name=t.name, lake=lake.location, skipped=t.skipped) for t in targets}
     done |= in_passes(targets, reading, options.device, partial(_run, lake))
     total = {"total": time.perf_counter() - started}
     summaries = [replace(s, seconds=total | s.seconds, passed_over=passed_over) for s in done.values()]
