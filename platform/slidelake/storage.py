@@ -21,6 +21,7 @@ _SCHEMES = ("s3", "gs", "az")
 # Skipping this much costs less than one more request.
 _MERGE_GAP_BYTES = 256 << 10
 _MERGE_LIMIT_BYTES = 16 << 20
+_LFS_POINTER = b"version https://git-lfs"
 _SYSTEM_FOLDERS = {"lost+found", "$recycle.bin", "system volume information", "@eadir", "#recycle", "__macosx"}
 
 
@@ -144,6 +145,14 @@ def open_file(location: str) -> BinaryIO:
 
 class _RemoteFile(io.BufferedReader):
     name = "remote"  # pydicom and tifffile ask every buffered file for one
+
+
+def is_lfs_pointer(file: BinaryIO) -> bool:
+    """Whether it is the stub that a clone without Git LFS leaves for a large file. The file is left at its start."""
+    file.seek(0)
+    start = file.read(len(_LFS_POINTER))
+    file.seek(0)
+    return start == _LFS_POINTER
 
 
 def read_bytes(location: str) -> bytes:

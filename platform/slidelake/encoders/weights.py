@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from slidelake import storage
 from slidelake.encoders import hub
 from slidelake.encoders.spec import EncoderSpec
 from slidelake.errors import RefusedError
@@ -88,7 +89,7 @@ def _fetch(spec: EncoderSpec) -> Path:
     if spec.remote_code and not spec.path:
         hub.fetch_code(spec, path.parent)
     with path.open("rb") as file:
-        if file.read(20).startswith(b"version https://git-"):
+        if storage.is_lfs_pointer(file):
             raise RefusedError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`, or download them.")
     return path
 

@@ -18,8 +18,6 @@ from slidelake.storage import File
 # Each format's module, which is imported on first use: PyTorch takes seconds.
 READERS = {".h5": "hdf5", ".hdf5": "hdf5", ".pt": "pt", ".pth": "pt", ".npy": "npy", ".parquet": "tables"}
 
-_LFS_POINTER = b"version https://git-lfs"
-
 
 @contextmanager
 def blaming_the_file() -> Iterator[None]:
@@ -50,10 +48,8 @@ def read_contents(
 ) -> Contents:
     if suffix(file) not in READERS:
         raise SlideError("It is not a .h5, .pt, .npy or .parquet file. Save the features as one of those.")
-    opened.seek(0)
-    if opened.read(len(_LFS_POINTER)) == _LFS_POINTER:
+    if storage.is_lfs_pointer(opened):
         raise SlideError("It is a Git LFS pointer, not the file. Run `git lfs pull`.")
-    opened.seek(0)
     reader = import_module(f"{__package__}.{READERS[suffix(file)]}")
     contents: Contents = reader.read(opened, keys, header_only)
     return contents
