@@ -17,6 +17,8 @@ class Rows(NamedTuple):
     header: Row
     body: list[Row]
     delimiter: str | None = None
+    text_columns: frozenset[int] = frozenset()
+    """Where a workbook keeps a figure such as 1.234 as text, and not as a number."""
 
 
 def column_key(name: str) -> str:

@@ -24,6 +24,7 @@ SAVED = {
     "tabs": "path\tslide_id\tmpp\tmask\na.svs\t007\t0.25\ta.geojson\nb c.svs\n",
     "a title and gaps": "Trial, batch 2\n\npath,slide_id,mpp,mask\n\na.svs,007,0.25,a.geojson\n\nb c.svs,,,\n",
     "typed by hand": "Mask, MPP, Slide ID, Path, notes\na.geojson, .25, 007, ./a.svs, faint\nNA, n/a, , b c.svs ,\n",
+    "full-width digits": "path,slide_id,mpp,mask\na.svs,007,\uff10\uff0e\uff12\uff15,a.geojson\nb c.svs,,,\n",
     "from R": '"","path","slide_id","mpp","mask"\n"1","a.svs","007",0.25,"a.geojson"\n"2","b c.svs","",NA,NA\n',
     "two files joined": "path,slide_id,mpp,mask\na.svs,007,0.25,a.geojson\npath,slide_id,mpp,mask\nb c.svs,,,\n",
 }

@@ -260,3 +260,72 @@ def test_the_later_files_may_come_in_any_order(load):
 def test_calling_each_slide_a_patient_splits_none_who_is_known(load):
     _, table = load("filename,label\na.svs,x\n", "slide_id,case_id,label\nb,P1,x\nc,P1,x\n", case_col="slide_id")
     assert [row["case_id"] for row in table] == ["a", "P1", "P1"]
+
+
+def workbook_of(folder, **sheets):
+    workbook = openpyxl.Workbook()
+    workbook.remove(workbook.active)
+    for title, cells in sheets.items():
+        sheet = workbook.create_sheet(title)
+        for row in cells:
+            sheet.append(row)
+    workbook.save(folder / "a.xlsx")
+    return folder / "a.xlsx"
+
+
+TABLE = [list(CLEAN[0]), *(list(slide.values()) for slide in CLEAN)]
+DESCRIBED = [["Variable", "Description"], ["case_id", "The patient"], ["stage", "At diagnosis"], ["sex", "As stated"]]
+
+
+@pytest.mark.parametrize(
+    "dictionary",
+    [
+        DESCRIBED,
+        [["Trial 4"], [], ["No.", "Field name", "Type", "Definition"], [1, "case_id", "text", "The patient"]],
+        [["slide_id", "The scan"], ["case_id", "The patient"], ["Label", "The organ"], ["age", "In years"]],
+        [["Spalte", "Bedeutung"], ["age", "Alter"], ["label", "Organ"], ["case_id", "Fall"]],
+    ],
+)
+def test_a_data_dictionary_is_not_taken_for_the_table(load, tmp_path, dictionary):
+    summary, table = load(workbook_of(tmp_path, Columns=dictionary, Trial=TABLE))
+    assert (table, summary.files[0].other_sheets) == (CLEAN, [])
+
+
+def test_a_dictionary_with_no_table_is_refused_and_a_matrix_makes_no_table_a_dictionary(load, tmp_path):
+    with pytest.raises(RefusedError, match="sheet Columns is a list of columns"):
+        load(workbook_of(tmp_path, Columns=DESCRIBED, Trial=[["donor", "age"], ["P1", 5]]))
+    clinical, genes = [["case_id", "age"], ["P1", 5], ["P2", 6]], [["case_id", "P1", "P2"], ["TP53", 1, 2]]
+    assert [row["case_id"] for row in load(workbook_of(tmp_path, Trial=clinical, Genes=genes))[1]] == ["P1", "P2"]
+
+
+def test_a_workbooks_figure_that_is_text_is_in_doubt_and_its_index_may_be_indented(load, tmp_path):
+    with pytest.raises(RefusedError, match=r"column days: '1\.250' may be 1\.25 or 1250.*stored as numbers"):
+        load(workbook_of(tmp_path, Trial=[["case_id", "days"], ["P1", "1.250"], ["P2", 340]]))
+    _, table = load(workbook_of(tmp_path, Trial=[[None, None, "case_id", "days"], [None, 1, "P1", 1.251]]))
+    assert table == [{"case_id": "P1", "days": 1.251}]
+
+
+@pytest.mark.parametrize(
+    "footer",
+    ["N", "Mean|SD|Min|Max|n", "count|mean|std|min|25%|max", "Mean ± SD|Std. Dev.|S.E.M.|Minimum:|Range|IQR|N = 3"],
+)
+def test_statistics_below_the_table_are_left_out(load, footer):
+    text = "slide_id,case_id,label,age\n007,P1,Lung,61.5\na.1,P1,Lung,\nb,P2,Kidney,1200.25\n"
+    for row in ("{},,,7\n", "3,{},,7\n"):
+        summary, table = load(text + "".join(map(row.format, footer.split("|"))))
+        assert (table, summary.files[0].rows_without_id) == (CLEAN, len(footer.split("|")))
+
+
+def test_an_id_that_reads_like_a_statistic_is_kept_or_asked_about(load):
+    assert [row["case_id"] for row in load("patient,age\nAB,1\nSD,2\nTK,3\n")[1]] == ["AB", "SD", "TK"]
+    assert [row["case_id"] for row in load("slide_id,patient\ns1,P1\ns2,SD\n")[1]] == ["P1", "SD"]
+    with pytest.raises(RefusedError, match="line 4: 'SD' may be an id or a statistic"):
+        load("patient,age\nAB,1\nTK,2\nSD,3\n")
+
+
+def test_a_full_stop_makes_no_class_and_adorned_numbers_are_named(load):
+    summary, _ = load(
+        "slide_id,label,size,days,gain,her2\na,Lung,12.5 mm,(30),2-,1+\nb,Lung.,8 mm,(41),3,2+\nc,Lung,9mm,5,4,0\n"
+    )
+    assert summary.respelt == {"label": {"Lung.": "Lung"}}
+    assert summary.kept_as_text == {"size": "12.5 mm", "days": "(30)", "gain": "2-"}

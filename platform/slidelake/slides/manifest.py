@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from posixpath import dirname, isabs
+from unicodedata import normalize
 
 from slidelake import storage
 from slidelake.csv_rows import column_key, read_rows
@@ -67,7 +68,7 @@ def _parse_mpp(place: str, text: str) -> float | None:
         return None
     try:
         # No resolution is in the thousands, so a comma can only be a decimal one.
-        mpp = float(text.replace(",", "."))
+        mpp = float(normalize("NFKC", text).replace(",", "."))
     except ValueError:
         mpp = 0
     if not 0.01 <= mpp <= 100:

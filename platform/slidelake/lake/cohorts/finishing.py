@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from slidelake.csv_rows import column_key
 from slidelake.lake.cohorts.sheet import CASE, SLIDE, Reading, Sheet
-from slidelake.lake.cohorts.values import Column, one_spelling, settle_scales, stray_text, typed
+from slidelake.lake.cohorts.values import Column, class_key, one_spelling, settle_scales, stray_text, typed
 
 
 @dataclass
@@ -37,7 +37,7 @@ def finish(columns: dict[str, Column], sheets: Sequence[Sheet], reading: Reading
         missing = {word for sheet in sheets for word in sheet.missing.get(name, ())}
         if arrays[name].type == pa.string():
             column, more = settle_scales(column, reading.not_missing)
-            column, finished.respelt[name] = one_spelling(column)
+            column, finished.respelt[name] = one_spelling(column, class_key)
             arrays[name], missing = typed(column), missing | more
             if cell := stray_text(column):
                 finished.kept_as_text[name] = cell

@@ -3,6 +3,7 @@
 import re
 from posixpath import splitext
 
+from slidelake.csv_rows import Row
 from slidelake.errors import RefusedError
 from slidelake.lake.cohorts.values import is_missing
 from slidelake.slides.file_kinds import EXTENSIONS
@@ -12,7 +13,11 @@ SLIDE_NAMES = ("slide_id", "slide_name", "filename", "image_id", "slide")
 CASE_NAMES = ("case_submitter_id", "cases.submitter_id", "bcr_patient_barcode", "case_id", "patient_id", "patient")
 
 _FEATURES = {".h5", ".hdf5", ".pt", ".pth", ".npy", ".parquet"}
-_NO_RECORD = re.compile(r"(?i)((grand |sub-?)?totals?|sum|mean|median|average)\s*(\(.*\))?:?|CDE_ID:.*")
+_NO_RECORD = re.compile(
+    r"(?i)((grand |sub-?)?totals?|sum|count|(mean|median|average)( ?(±|\+/-) ?\w+)?|mode|minimum|maximum|range|variance"
+    r"|(standard|std?\.?) ?(dev(iation)?|err(or)?)\.?|n ?= ?\d+|(25|50|75) ?%)\s*(\(.*\))?:?|CDE_ID:.*"
+)
+_SHORT_STATISTIC = re.compile(r"(?i)(n|s\.?d|s\.?e\.?m?|std|min|max|avg|iqr)\.?\s*(\(.*\))?:?")
 _TCGA = re.compile(r"TCGA[-.]([0-9A-Z]{2})[-.]([0-9A-Z]{4})(?![0-9A-Z])", re.IGNORECASE)
 
 
@@ -50,9 +55,31 @@ def patient_of(slide: str | None, pattern: re.Pattern[str] | None) -> str | None
     return _barcode(slide or "") or (found and found[min(1, found.re.groups)]) or None
 
 
-def is_no_record(text: str) -> bool:
-    """Whether an id cell marks its row as a total, or as one of TCGA's further header rows."""
-    return bool(_NO_RECORD.fullmatch(text))
+def record_rows(place: str, rows: list[Row], id_columns: list[int]) -> list[Row]:
+    """The rows that are a slide's or a patient's: not totals, statistics, footnotes or TCGA's further header rows."""
+    ids = {line: [cells[at] for at in id_columns] for line, cells in rows}
+    ids = {
+        line: row for line, row in ids.items() if any(map(patient_id, row)) and not any(map(_NO_RECORD.fullmatch, row))
+    }
+    doubtful = {line: at for line, row in ids.items() if (at := _short_statistic(row)) is not None}
+    certain = [line for line in ids if line not in doubtful]
+    # Among initials or first names, SD and Max may be people.
+    lettered = [2 * sum(ids[line][at].isalpha() for line in certain) > len(certain) for at in range(len(id_columns))]
+    for line, at in doubtful.items():
+        if not lettered[at]:
+            del ids[line]
+        elif line > certain[-1]:
+            raise RefusedError(
+                f"{place}, line {line}: {ids[line][at]!r} may be an id or a statistic below the table. "
+                "Delete the row, or if it is an id move it up."
+            )
+    return [row for row in rows if row[0] in ids]
+
+
+def _short_statistic(ids: list[str]) -> int | None:
+    """Which of a row's id cells has a word such as SD, if no other cell names a slide or patient."""
+    worded = [at for at, text in enumerate(ids) if _is_id(text) and any(map(str.isalpha, text))]
+    return worded[0] if worded and all(_SHORT_STATISTIC.fullmatch(ids[at]) for at in worded) else None
 
 
 def _is_id(text: str) -> bool:

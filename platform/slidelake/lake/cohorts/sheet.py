@@ -9,7 +9,7 @@ from posixpath import basename
 from slidelake.csv_rows import Rows, column_key
 from slidelake.errors import RefusedError
 from slidelake.lake.cohorts.files import read_cells
-from slidelake.lake.cohorts.ids import CASE_NAMES, SLIDE_NAMES, is_no_record, patient_id, patient_of, slide_ids
+from slidelake.lake.cohorts.ids import CASE_NAMES, SLIDE_NAMES, patient_id, patient_of, record_rows, slide_ids
 from slidelake.lake.cohorts.values import Column, clean, folded
 from slidelake.storage import File
 
@@ -75,7 +75,7 @@ def read_sheet(file: File, reading: Reading) -> Sheet:
     slide_at, candidates = reading.id_columns(header)
     id_columns = [at for at in (slide_at, *candidates[:1]) if at is not None]
     # A total or a footnote must not turn a column of numbers into text.
-    body = [row for row in rows.body if _is_record([row[1][at] for at in id_columns])]
+    body = record_rows(place, rows.body, id_columns)
     if not body:
         raise RefusedError(f"{place} has no rows with an id below its header.")
     sheet = Sheet(place, basename(file.location).partition(".")[0], {}, header, other_sheets)
@@ -86,7 +86,9 @@ def read_sheet(file: File, reading: Reading) -> Sheet:
     _add_patients(sheet, {header[at]: cells[at] for at in candidates}, reading.case_pattern)
     for at, name in _names(rows, cells, id_columns).items():
         within = f"{place}, column {name}"
-        sheet.columns[name], sheet.missing[name] = clean(within, cells[at], rows.delimiter, reading.not_missing)
+        # Where a decimal comma is the custom, spreadsheets separate with semicolons. Typed text tells nothing.
+        points_may_group = rows.delimiter == ";" or at in rows.text_columns
+        sheet.columns[name], sheet.missing[name] = clean(within, cells[at], points_may_group, reading.not_missing)
     _merge_repeats(sheet, [line for line, _ in body])
     return sheet
 
@@ -96,12 +98,8 @@ def _under_last_header(rows: Rows, reading: Reading) -> Rows:
     slide_at, candidates = reading.id_columns(rows.header[1])
     for number, row in reversed(list(enumerate(rows.body[:_HEADER_DEPTH]))):
         if reading.is_header([row[1][at] for at in (slide_at, *candidates) if at is not None]):
-            return Rows(row, rows.body[number + 1 :], rows.delimiter)
+            return rows._replace(header=row, body=rows.body[number + 1 :])
     return rows
-
-
-def _is_record(ids: list[str]) -> bool:
-    return any(map(patient_id, ids)) and not any(map(is_no_record, ids))
 
 
 def _add_patients(sheet: Sheet, candidates: dict[str, list[str]], pattern: re.Pattern[str] | None) -> None:
@@ -125,10 +123,11 @@ def _names(rows: Rows, cells: list[list[str]], id_columns: list[int]) -> dict[in
     """The other columns, under names that Spark takes and that SQL, which ignores case, tells apart."""
     names: dict[int, str] = {}
     taken = {SLIDE, CASE}
+    first = next(at for at, column in enumerate(cells) if any(column))
     for at, given in enumerate(rows.header[1]):
         unnamed = not given or re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", given)
         # An unnamed first column of whole numbers is a data frame's index.
-        if at in id_columns or (unnamed and all(not cell or (at == 0 and cell.isdigit()) for cell in cells[at])):
+        if at in id_columns or (unnamed and all(not cell or (at == first and cell.isdigit()) for cell in cells[at])):
             continue
         name = "" if unnamed else re.sub(r"[\s,;{}()=\x00-\x1f]+", "_", given).strip("_")
         names[at] = free_name(name or f"column_{at + 1}", taken)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, time
 from unicodedata import normalize
 
@@ -32,6 +32,7 @@ _POINT = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII)
 _COMMA = re.compile(
     r"[-+]?(0|[1-9]\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e-\d{1,3}|e\+?\d{1,2})?", re.IGNORECASE | re.ASCII
 )
+_ADORNED = re.compile(r"\(\d[\d.,]*\)|\d[\d.,]*-|[-+]?\d[\d.,]*(\s+[^\W\d]\S*|\s*(%|[mcuµ]m))")
 _POWER = re.compile("[\u00b2\u00b3\u00b9\u2070-\u209f]")  # normalising would make 10 squared 102
 _EXACT_INTEGERS = 2**53
 
@@ -61,15 +62,18 @@ def is_missing(text: str) -> bool:
     return " ".join(text.casefold().strip("[]").split()) in _MISSING
 
 
-def clean(place: str, cells: Sequence[str], delimiter: str | None, kept: Collection[str]) -> tuple[Column, set[str]]:
-    """One file's column, with None for what is missing and one spelling for each number; and the words so taken."""
+def clean(place: str, cells: Sequence[str], points_may_group: bool, kept: Collection[str]) -> tuple[Column, set[str]]:
+    """One file's column, with None for what is missing and one spelling for each number; and the words so taken.
+
+    With `points_may_group`, 1.234 may be over a thousand.
+    """
     counts = dict.fromkeys(cells)
     # A table of genes is millions of plain numbers, which need none of the care below.
     words = [text for text in counts if not _PLAIN.fullmatch(text)]
-    if delimiter != ";" and not any(words):
+    if not points_may_group and not any(words):
         return [_spelt(cell) if cell else None for cell in cells], set()
     missing = {text for text in words if is_missing(text) and not (text and folded(text) in map(folded, kept))}
-    meanings = _numbers(place, [text for text in counts if text not in missing], delimiter)
+    meanings = _numbers(place, [text for text in counts if text not in missing], points_may_group)
     if not meanings:  # among words, only the whole cohort's column can tell what these mean
         missing = {text for text in missing if folded(text) not in _SCALES}
         meanings = {text: text for text in counts if text not in missing}
@@ -89,7 +93,7 @@ def settle_scales(column: Column, kept: Collection[str]) -> tuple[Column, set[st
     return [None if text in missing else text for text in column] if missing else column, missing
 
 
-def _numbers(place: str, texts: list[str], delimiter: str | None) -> Mapping[str, str] | None:
+def _numbers(place: str, texts: list[str], points_may_group: bool) -> Mapping[str, str] | None:
     """None unless all are numbers, by one convention."""
     narrow = {
         text: normalize("NFKC", text).replace("\u2212", "-") if not _POWER.search(text) else text for text in texts
@@ -98,14 +102,13 @@ def _numbers(place: str, texts: list[str], delimiter: str | None) -> Mapping[str
     readings = []
     if all(_PLAIN.fullmatch(text) or _POINT.fullmatch(text) for text in digits.values()):
         readings.append({text: _spelt(plain.replace(",", "")) for text, plain in digits.items()})
-    # Where a decimal comma is the custom, spreadsheets separate with semicolons, and 1.234 may be a thousand.
-    if (delimiter == ";" or any("," in text for text in texts)) and all(map(_COMMA.fullmatch, digits.values())):
+    if (points_may_group or any("," in text for text in texts)) and all(map(_COMMA.fullmatch, digits.values())):
         readings.append({text: _spelt(plain.replace(".", "").replace(",", ".")) for text, plain in digits.items()})
     if len(readings) == 2 and readings[0] != readings[1]:
         text = next(text for text in texts if readings[0][text] != readings[1][text])
         raise RefusedError(
-            f"{place}: {text!r} may be {readings[0][text]} or {readings[1][text]}. Save the file as .xlsx, or with "
-            "commas between cells, decimal points and no thousands separators."
+            f"{place}: {text!r} may be {readings[0][text]} or {readings[1][text]}. Save it as .xlsx with the column "
+            "stored as numbers, or with commas between cells, decimal points and no thousands separators."
         )
     return readings[0] if readings else None
 
@@ -116,13 +119,18 @@ def _spelt(number: str) -> str:
     return number if abs(value) >= _EXACT_INTEGERS else str(int(value)) if value.is_integer() else repr(value)
 
 
-def one_spelling(column: Column) -> tuple[Column, dict[str, str]]:
+def class_key(text: str) -> str:
+    """A full stop makes no other class, though it may make another id."""
+    return folded(text).removesuffix(".")
+
+
+def one_spelling(column: Column, key: Callable[[str], str] = folded) -> tuple[Column, dict[str, str]]:
     """Each class under its commonest spelling, and the spellings that gave way."""
     counts = Counter(filter(None, column))
     chosen: dict[str, str] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
-        chosen.setdefault(folded(text), text)
-    changes = {text: chosen[folded(text)] for text in counts if chosen[folded(text)] != text}
+        chosen.setdefault(key(text), text)
+    changes = {text: chosen[key(text)] for text in counts if chosen[key(text)] != text}
     return [changes.get(text, text) if text else None for text in column] if changes else column, changes
 
 
@@ -137,7 +145,10 @@ def typed(column: Column) -> pa.Array:
 
 
 def stray_text(column: Column) -> str | None:
-    """A cell, such as ">89", that keeps a column of many numbers from being one."""
+    """A cell, such as ">89", that keeps a column of many numbers from being one.
+
+    However many there are of "12 mm", "(12)" or "12-", they were meant for numbers.
+    """
     texts = set(filter(None, column))
     words = sorted(text for text in texts if not text.isdigit() and not _PLAIN.fullmatch(text))
-    return words[0] if words and len(texts) >= 10 * len(words) else None
+    return words[0] if words and (len(texts) >= 10 * len(words) or all(map(_ADORNED.fullmatch, words))) else None
