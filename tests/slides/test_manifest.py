@@ -45,6 +45,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(read, text):
         ("path,mpp,MPP\na.svs,1,2\n", "two columns are named mpp"),
         ("path,slide_id\n,x\n", "line 2 has no path"),
         ("path\na.svs\ngone.svs\n", "line 3: .*gone.svs is not a slide, or is missing"),
+        ("path,mpp\na.svs,0.25\nTotal,0.25\n", "line 3: .*Total is not a slide"),
         ("path,mask\na.svs,gone.png\n", "line 2: there is no mask"),
         ("path,slide_id\na.svs,x\nb c.svs,x\n", "Two slides have the id 'x'"),
         ("path,mpp\na.svs,0.25\na.svs,0.5\n", "listed twice"),

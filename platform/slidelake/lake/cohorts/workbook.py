@@ -36,7 +36,7 @@ def read_workbook(
             known = suggest(wanted, workbook.sheetnames) or f" It has: {', '.join(workbook.sheetnames)}."
             raise RefusedError(f"{place} has no sheet {wanted!r}.{known}")
         tops = {sheet: [cells for _, cells in islice(_rows(place, sheet), HEADER_SEARCH_ROWS)] for sheet in sheets}
-        headers = {sheet: header for sheet, top in tops.items() if (header := next(filter(is_header, top), None))}
+        headers = {sheet: row for sheet, top in tops.items() if (row := next(filter(is_header, top), None))}
         if not headers:
             return place, None, []
         tables = [
