@@ -1,8 +1,9 @@
 """Each runtime, with real weights, against the model's own library."""
 
+import os
+import re
 import subprocess
 import sys
-from itertools import count
 
 import numpy as np
 import pytest
@@ -60,17 +61,20 @@ def test_streams_that_run_side_by_side_give_each_tile_the_same_embedding():
     np.testing.assert_allclose(embeddings, embeddings[[0] * 12], atol=1e-4)
 
 
-def test_a_model_whose_streams_disagree_is_never_used(monkeypatch):
-    runtime, request = load_runtime(encoder("resnet50"), "cpu", 2), openvino_graph.import_openvino().InferRequest
-    wait, calls = request.wait, count()
-
-    def second_goes_wrong(self):
-        wait(self)
-        self.get_output_tensor().data[:] += next(calls) % 2
-
-    monkeypatch.setattr(request, "wait", second_goes_wrong)
-    with pytest.raises(RuntimeError, match="streams give different embeddings"):
-        runtime.encode(TILES[:1], "float32")
+def test_no_stream_is_given_a_kernel_that_was_built_for_another():
+    """It might expect another layout of the weights. That takes a race, so oneDNN's log is held to account."""
+    load_runtime(encoder("resnet50"), "cpu", 1)
+    script = """
+import os, numpy
+from slidelake.encoders import loading, lookup, weights
+runtime = loading.load_runtime(weights.Encoder.resolve(lookup.find_encoder("resnet50")), "cpu", 2)
+runtime.encode(numpy.zeros((4, 256, 256, 3), numpy.uint8), "float32")
+print("left for PyTorch:", os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"])
+"""
+    environment = os.environ | {"ONEDNN_VERBOSE": "profile_create", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "999"}
+    log = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert set(re.findall(r"create:(\w+),cpu,convolution", log)) == {"cache_miss"}
+    assert "left for PyTorch: 999" in log
 
 
 def test_a_model_that_openvino_cannot_convert_runs_on_pytorch(tmp_path, monkeypatch):

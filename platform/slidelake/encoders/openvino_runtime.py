@@ -17,7 +17,6 @@ from slidelake.pixels import Pixels
 # Two tiles' activations stay in a core's cache, and larger batches are no faster.
 # The shape is fixed, so a tile's embedding does not depend on what it is batched with.
 _BATCH = 2
-_COMPILATIONS = 3
 
 
 def cpu_precisions() -> tuple[Precision, ...]:
@@ -77,22 +76,5 @@ class OpenVinoRuntime(Runtime):
                 "ENABLE_HYPER_THREADING": True,
                 "ENABLE_CPU_PINNING": False,  # every actor on a node would pin to the same cores
             }
-            attempts = (core.compile_model(graph, "CPU", settings) for _ in range(_COMPILATIONS))
-            if not (compiled := next((model for model in attempts if _streams_agree(model, self._threads)), None)):
-                raise RuntimeError("OpenVINO's streams give different embeddings for the same tiles")
-            self._compiled[precision] = compiled
+            self._compiled[precision] = core.compile_model(graph, "CPU", settings)
         return self._compiled[precision]
-
-
-def _streams_agree(compiled: Any, streams: int) -> bool:
-    """Each stream is its own copy of the graph. They get one batch all at once, which is also their first."""
-    requests = [compiled.create_infer_request() for _ in range(streams)]
-    probe = np.random.default_rng(0).integers(0, 256, tuple(compiled.input().shape), np.uint8)
-    for request in requests:
-        request.get_input_tensor().data[:] = probe
-    for request in requests:
-        request.start_async()
-    for request in requests:
-        request.wait()
-    first, *others = (np.array(request.get_output_tensor().data, np.float32) for request in requests)
-    return all(np.allclose(other, first, rtol=1e-3, atol=1e-3, equal_nan=True) for other in others)
