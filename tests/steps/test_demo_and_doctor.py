@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import pytest
 
 import slidelake
 from tests.files import small_slide
+from tests.studies import predictions
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -9,8 +12,20 @@ pytestmark = pytest.mark.usefixtures("cluster")
 def test_the_demo_tells_dense_synthetic_slides_from_sparse_ones(tmp_path):
     demo = slidelake.demo(folder=tmp_path)
     assert demo.exit_code == 0
-    assert [row["slide_id"].split("-")[1] for row in demo.rows] == ["dense", "dense", "sparse", "sparse"]
-    assert "synthetic-sparse-40x" in (tmp_path / "qc.html").read_text()
+    assert [(row["label"], row["prediction"], row["slides"]) for row in demo.rows] == [
+        ("dense", "dense", 8),
+        ("sparse", "sparse", 8),
+    ]
+    assert "synthetic-02-sparse-40x" in (tmp_path / "qc.html").read_text()
+    assert "AUC" in Path(demo.training.report).read_text()
+
+    # From slide files, the registered model gives what it gives from their stored features.
+    lake, slides = tmp_path / "lake", sorted(tmp_path.glob("slides/*-0[01]-*"))
+    (broken := tmp_path / "broken.svs").write_bytes(slides[0].read_bytes()[:5000])
+    assert list(slidelake.predict("demo", [*slides, broken], name="files", lake=lake).failures) == ["broken"]
+    slidelake.predict("demo", features="demo", name="stored", lake=lake)
+    for own, stored in zip(predictions(lake, "files"), predictions(lake, "stored")[:2], strict=True):
+        assert dict(own["probabilities"]) == pytest.approx(dict(stored["probabilities"]), abs=1e-3)
 
 
 def test_a_sound_machine_passes_and_is_left_as_it_was(tmp_path, lake):

@@ -1,27 +1,19 @@
-"""The workers that train one model: one alone, or all of Ray Train's together."""
+"""Joining Ray Train's workers into one team."""
 
 import ipaddress
 import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
-from torch import Tensor, distributed
+from torch import distributed
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-
-@dataclass(frozen=True)
-class Workers:
-    rank: int = 0
-    size: int = 1
-
-    def add_up(self, values: Tensor) -> None:
-        if self.size > 1:
-            distributed.all_reduce(values)
+from slidelake.models.team import Team
 
 
 @contextmanager
-def joined(rank: int, size: int, device: str) -> Iterator[Workers]:
+def joined(rank: int, size: int, device: str) -> Iterator[Team]:
     """Ray Train's own way of joining would listen on every interface. This listens on the node's address alone."""
     import ray
     from ray.train.collective import broadcast_from_rank_zero
@@ -33,7 +25,7 @@ def joined(rank: int, size: int, device: str) -> Iterator[Workers]:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server((host, 0), family=family) if rank == 0 else None
     host, port = broadcast_from_rank_zero((host, listener.getsockname()[1]) if listener else None)
-    store = distributed.TCPStore(host, port, size, rank == 0, master_listen_fd=listener.detach() if listener else None)
+    store = TCPStore(host, port, size, rank == 0, master_listen_fd=listener.detach() if listener else None)
     distributed.init_process_group("nccl" if device == "cuda" else "gloo", store=store, rank=rank, world_size=size)
-    yield Workers(rank, size)
+    yield Team(rank, size)
     distributed.destroy_process_group()

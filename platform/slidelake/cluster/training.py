@@ -17,9 +17,10 @@ import torch
 from torch import Tensor
 
 from slidelake.cluster.resources import Node, cluster_nodes
-from slidelake.cluster.teams import Workers, joined
+from slidelake.cluster.teams import joined
 from slidelake.errors import RefusedError, SlidelakeError, StoppedError
 from slidelake.lake.checkpoints import Checkpoints
+from slidelake.models.team import Team
 from slidelake.reports.tally import tally
 
 # Work that one core does in less than this ends sooner in the driver than on workers, which must first start.
@@ -48,7 +49,7 @@ class Fit(Protocol):
 @dataclass(frozen=True)
 class Job:
     fits: int
-    prepare: Callable[[], AbstractContextManager[Callable[[int, Workers, str], Fit]]]
+    prepare: Callable[[], AbstractContextManager[Callable[[int, Team, str], Fit]]]
     """Each worker enters it once. It gives what starts a fit, from its number, its team and its device."""
     checkpoints: Checkpoints
     core_seconds: float
@@ -62,12 +63,12 @@ def run_fits(job: Job) -> None:
     small = job.core_seconds < RAY_FROM_SECONDS and not job.workers and not job.together
     with _shown(job):
         if small or all(map(job.checkpoints.result, range(job.fits))):
-            _work(job, range(job.fits), Workers(), "cuda" if torch.cuda.is_available() else "cpu", CHECKPOINT_SECONDS)
+            _work(job, range(job.fits), Team(), "cuda" if torch.cuda.is_available() else "cpu", CHECKPOINT_SECONDS)
         else:
             _on_ray(job)
 
 
-def _work(job: Job, numbers: range, team: Workers, device: str, checkpoint_seconds: float) -> None:
+def _work(job: Job, numbers: range, team: Team, device: str, checkpoint_seconds: float) -> None:
     # All of a team look before any of it writes, since the first write follows an exchange.
     waiting = [number for number in numbers if not job.checkpoints.result(number)]
     with job.prepare() as start:
@@ -135,7 +136,7 @@ def _worker(job: Job, device: str, threads: int, checkpoint_seconds: float) -> N
         if job.together:
             _work(job, range(job.fits), stack.enter_context(joined(rank, size, device)), device, checkpoint_seconds)
         else:
-            _work(job, range(rank, job.fits, size), Workers(), device, checkpoint_seconds)
+            _work(job, range(rank, job.fits, size), Team(), device, checkpoint_seconds)
 
 
 @contextmanager

@@ -64,7 +64,7 @@ class CachedBags:
 
     def _decode(self, case: int) -> np.ndarray:
         parts = [read_embeddings(self._location, file) for file in self._cases[case]]
-        return np.concatenate(parts) if len(parts) > 1 else np.require(parts[0], requirements="CW")
+        return np.concatenate(parts) if len(parts) > 1 else np.require(parts[0], requirements=["C", "W"])
 
 
 @contextmanager

@@ -24,6 +24,8 @@ class Drawn:
     evaluation: Evaluation
     predicted: Sequence[Sequence[Predicted]]
     """For each outcome and fold."""
+    losses: Sequence[Floats] = ()
+    """For each fold of a bag model."""
 
 
 def render_training_page(
@@ -37,6 +39,8 @@ def render_training_page(
                 own = each is drawn[0]
                 pictures = _pictures(summary, folds, shares if own else None, with_shots=own)
                 sections[f"{folds[0].truth.name}, on {each.evaluation.description}"] = list(pictures)
+    if drawn[0].losses:
+        next(iter(sections.values())).append(class_figures.training_curves(drawn[0].losses))
     main = summary.evaluations[0]
     folds_table = [
         [number, *("undefined" if value is None else f"{value:.3f}" for value in values)]

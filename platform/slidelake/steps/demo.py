@@ -8,23 +8,21 @@ from typing import Annotated, Any
 from slidelake.errors import RefusedError
 from slidelake.reports.extraction import Summary
 from slidelake.reports.terminal import table
+from slidelake.reports.training import TrainingSummary
+from slidelake.steps.cohort import cohort
 from slidelake.steps.extract import extract
 from slidelake.steps.sql import sql
 from slidelake.steps.status import status
+from slidelake.steps.train import train
 from slidelake.steps.verb import Help, verb
 
-# Each slide's microns per pixel, size and nuclei per mm².
-_SLIDES = {
-    "synthetic-sparse-20x": (0.5, (3600, 2800), 800),
-    "synthetic-sparse-40x": (0.25, (6400, 5200), 800),
-    "synthetic-dense-20x": (0.5, (3200, 3200), 9000),
-    "synthetic-dense-40x": (0.25, (5600, 5600), 9000),
-}
+_SLIDES = 16
+_MICRONS = 700
+_NUCLEI_PER_MM2 = {"sparse": (600, 2500), "dense": (5000, 9000)}
 _QUERY = """\
-SELECT slide_id, count(*) AS tiles, avg(list_cosine_similarity(embedding, probe)) AS likeness_to_a_dense_tile
-FROM tiles.demo,
-     (SELECT embedding AS probe FROM tiles.demo WHERE slide_id = 'synthetic-dense-20x' AND x = 1536 AND y = 1536)
-GROUP BY slide_id ORDER BY 3 DESC"""
+SELECT label, prediction, count(*) AS slides, sum(n_tiles) AS tiles, avg(probabilities['dense']) AS chance_of_dense
+FROM predictions.demo JOIN slides.demo USING (slide_id)
+GROUP BY ALL ORDER BY ALL"""
 
 
 @dataclass(frozen=True)
@@ -32,13 +30,15 @@ class DemoOptions:
     _: KW_ONLY
     folder: Annotated[str | Path, Help("where to put the slides and the QC page", "FOLDER")] = "demo"
     lake: Annotated[
-        str | Path | None, Help("the lake to add the set `demo` to (default: FOLDER/lake)", "PATH_OR_URI")
+        str | Path | None,
+        Help("the lake to add the set, cohort and model `demo` to (default: FOLDER/lake)", "PATH_OR_URI"),
     ] = None
 
 
 @dataclass(frozen=True)
 class Demo:
     extraction: Summary
+    training: TrainingSummary
     query: str
     rows: list[dict[str, Any]]
     page: str
@@ -51,26 +51,46 @@ class Demo:
         result = table(list(self.rows[0]), (list(row.values()) for row in self.rows)) if self.rows else ""
         command = f'slidelake sql --lake {shlex.quote(self.extraction.lake)} "\n{self.query}"'
         page = f"The slides are synthetic. See their tissue and tiles in {self.page}"
-        return "\n\n".join([str(self.extraction), command, result, page])
+        return "\n\n".join([str(self.extraction), str(self.training), command, result, page])
 
 
 @verb(DemoOptions)
 def demo(options: DemoOptions) -> Demo:
-    """Paint four synthetic slides, extract them with dinov2-small, and query the result."""
-    from slidelake.slides.synthetic import paint_tissue, write_svs
-
+    """Paint synthetic slides, extract them with dinov2-small, and train a model that tells dense from sparse."""
     folder = Path(options.folder)
     lake = options.lake or folder / "lake"
-    paths = [folder / "slides" / f"{name}.svs" for name in _SLIDES]
     try:
         (folder / "slides").mkdir(parents=True, exist_ok=True)
-        for seed, (path, (mpp, size, nuclei)) in enumerate(zip(paths, _SLIDES.values(), strict=True)):
-            if not path.exists():
-                pixels = paint_tissue(*size, mpp=mpp, seed=seed, nuclei_per_mm2=nuclei)
-                write_svs(path.with_suffix(".part"), pixels, mpp=mpp).rename(path)
+        labels = dict(_paint(folder / "slides", number) for number in range(_SLIDES))
+        lines = [f"{path.stem},{label}" for path, label in labels.items()]
+        (folder / "labels.csv").write_text("\n".join(["slide_id,nuclei", *lines, ""]))
     except OSError as error:
         raise RefusedError(f"Cannot write to {folder}: {error.strerror}. Choose another with --folder.") from error
-    summary = extract(paths, encoder="dinov2-small", name="demo", lake=lake)
-    assert isinstance(summary, Summary)
+    extraction = extract(list(labels), encoder="dinov2-small", name="demo", lake=lake)
+    assert isinstance(extraction, Summary)
     status("demo", html=folder / "qc.html", lake=lake)
-    return Demo(summary, _QUERY, sql(_QUERY, lake=lake).to_pylist(), str(folder / "qc.html"))
+    cohort(folder / "labels.csv", name="demo", case_col="slide_id", lake=lake)
+    training = train(
+        features="demo",
+        cohort="demo",
+        label="nuclei",
+        classes=list(_NUCLEI_PER_MM2),
+        model="linear",
+        folds=4,
+        name="demo",
+        lake=lake,
+    )
+    return Demo(extraction, training, _QUERY, sql(_QUERY, lake=lake).to_pylist(), str(folder / "qc.html"))
+
+
+def _paint(folder: Path, number: int) -> tuple[Path, str]:
+    """A slide and its label. Half of each class is scanned at 20x, and half at 40x."""
+    from slidelake.slides.synthetic import paint_tissue, write_svs
+
+    label, mpp = list(_NUCLEI_PER_MM2)[number % 2], (0.5, 0.25)[number // 2 % 2]
+    if not (path := folder / f"synthetic-{number:02}-{label}-{10 / mpp:.0f}x.svs").exists():
+        (fewest, most), side = _NUCLEI_PER_MM2[label], int(_MICRONS / mpp)
+        nuclei = fewest + (most - fewest) * number // _SLIDES
+        pixels = paint_tissue(side, side, mpp=mpp, seed=number, nuclei_per_mm2=nuclei)
+        write_svs(path.with_suffix(".part"), pixels, mpp=mpp).rename(path)
+    return path, label

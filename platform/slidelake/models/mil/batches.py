@@ -38,7 +38,7 @@ def tile_statistics(bags: Bags, rows: Ints, seed: int) -> tuple[Floats, Floats]:
     """The mean and scale that standardise tiles, from a sample in which every bag weighs about the same."""
     random = np.random.default_rng(seed)
     chosen = random.permutation(rows)[:_SAMPLED_BAGS]
-    tiles = [bags[row][samples(bags.sizes[row], _SAMPLED_TILES, seed)[0]].numpy() for row in chosen]
+    tiles = [bags[row][samples(int(bags.sizes[row]), _SAMPLED_TILES, seed)[0]].numpy() for row in chosen]
     scaler = Scaler.fit(np.concatenate(tiles), each_feature=True)
     return scaler.mean, scaler.scale * np.float32(math.sqrt(len(scaler.mean)))
 
