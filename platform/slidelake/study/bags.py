@@ -162,7 +162,8 @@ class BagLearner:
         most = trained.network.most_tiles or math.inf
         capped = sum(sum(files[slide].rows for slide in slides) > most for slides in cases.slides)
         notes = [
-            f"{capped:,} of the bags {'has' if capped == 1 else 'have'} over {most:,} tiles, and the model sees a seeded sample."
+            f"{capped:,} of the bags {'has' if capped == 1 else 'have'} over {most:,} tiles, "
+            "and the model sees a seeded sample."
         ] * bool(capped)
         if not len(plan.val) and self.loop.held_out:
             notes.append(

@@ -55,17 +55,12 @@ def patient_of(slide: str | None, pattern: re.Pattern[str] | None) -> str | None
     return _barcode(slide or "") or (found and found[min(1, found.re.groups)]) or None
 
 
-<<<<<<< HEAD
 def tcga_site(patient: str) -> str | None:
     """The barcode's tissue source site."""
     found = _TCGA.match(patient)
     return found[1].upper() if found else None
 
 
-def is_no_record(text: str) -> bool:
-    """Whether an id cell marks its row as a total, or as one of TCGA's further header rows."""
-    return bool(_NO_RECORD.fullmatch(text))
-=======
 def record_rows(place: str, rows: list[Row], id_columns: list[int]) -> list[Row]:
     """The rows that are a slide's or a patient's: not totals, statistics, footnotes or TCGA's further header rows."""
     ids = {line: [cells[at] for at in id_columns] for line, cells in rows}
@@ -91,7 +86,6 @@ def _short_statistic(ids: list[str]) -> int | None:
     """Which of a row's id cells has a word such as SD, if no other cell names a slide or patient."""
     worded = [at for at, text in enumerate(ids) if _is_id(text) and any(map(str.isalpha, text))]
     return worded[0] if worded and all(_SHORT_STATISTIC.fullmatch(ids[at]) for at in worded) else None
->>>>>>> ov
 
 
 def _is_id(text: str) -> bool:
