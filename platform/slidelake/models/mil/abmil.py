@@ -3,19 +3,23 @@
 Ilse et al., "Attention-based Deep Multiple Instance Learning", ICML 2018.
 """
 
+from collections.abc import Callable
+
 from torch import Tensor, nn
 
-from slidelake.models.mil.layers import Dropout, GatedAttention, masked_softmax
-from slidelake.models.mil.network import Network, Output, Sizes
+from slidelake.models.mil.layers import GatedAttention, masked_softmax, projection
+from slidelake.models.mil.network import AttentionSizes, Network, Output
 
-Settings = Sizes
+Settings = AttentionSizes
 
 
 class Model(Network):
-    def __init__(self, features: int, outputs: int, settings: Settings) -> None:
+    def __init__(
+        self, features: int, outputs: int, settings: Settings, scorer: Callable[[int, int], nn.Module] = GatedAttention
+    ) -> None:
         super().__init__(features, outputs, settings)
-        self.tiles = nn.Sequential(nn.Linear(features, settings.hidden), nn.ReLU(), Dropout(settings.dropout))
-        self.attention = GatedAttention(settings.hidden, settings.attention)
+        self.tiles = projection(features, settings.hidden, settings.dropout)
+        self.attention = scorer(settings.hidden, settings.attention)
         self.classifier = nn.Linear(settings.hidden, outputs)
 
     def forward(self, bags: Tensor, mask: Tensor) -> Output:

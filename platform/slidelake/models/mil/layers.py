@@ -38,3 +38,21 @@ class GatedAttention(nn.Module):
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
     """[B, A, N], over the tiles where `mask`, [B, N], is true."""
     return scores.masked_fill(~mask[:, None], -torch.inf).softmax(dim=-1)
+
+
+def projection(features: int, hidden: int, dropout: float, bias: bool = True) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(features, hidden, bias), nn.ReLU(), Dropout(dropout))
+
+
+def take(values: Tensor, rows: Tensor) -> Tensor:
+    """From each bag of [B, N, H], its `rows`, [B, ...], as [B, ..., H]. Whole rows copy faster than `gather` does."""
+    bags, tiles, width = values.shape
+    starts = torch.arange(bags, device=rows.device)[:, None] * tiles
+    return values.reshape(-1, width).index_select(0, (rows.flatten(1) + starts).flatten()).view(*rows.shape, width)
+
+
+def ranks(keys: Tensor, mask: Tensor) -> Tensor:
+    """[B, N]: each tile's place in its bag, from 0 for the largest key. Padding comes last."""
+    order = torch.where(mask, keys, -torch.inf).argsort(dim=-1, descending=True, stable=True)
+    places = torch.arange(order.shape[1], device=order.device).expand_as(order)
+    return torch.empty_like(order).scatter_(1, order, places)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from torch import Tensor, nn
 
@@ -29,18 +29,36 @@ class Step:
 
 @dataclass(frozen=True)
 class Sizes:
-    """The base of each network's `Settings`. Whole numbers must be positive, and fractions not negative."""
+    """The base of each network's `Settings`. Whole numbers must be positive, and the others from 0 to 1.
+
+    A field's metadata can give its own `least` and `most`.
+    """
 
     hidden: int = 256
-    attention: int = 128
     dropout: float = 0.25
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            least, most = (1, 1_000_000) if field.type is int else (0, 100)
-            most = {"hidden": 8192, "attention": 8192, "dropout": 0.95}.get(field.name, most)  # type: ignore[assignment]
-            if field.type in (int, float) and not least <= getattr(self, field.name) <= most:
-                raise ValueError(f"{field.name} goes from {least} to {most:,}")
+            value = getattr(self, field.name)
+            if choices := get_args(field.type):
+                if value not in choices:
+                    raise ValueError(f"{field.name} is one of {', '.join(choices)}")
+            elif field.type in (int, float):
+                least, most = (1, 8192) if field.type is int else (0, 0.95 if field.name == "dropout" else 1)
+                least, most = field.metadata.get("least", least), field.metadata.get("most", most)
+                if not least <= value <= most:
+                    raise ValueError(f"{field.name} goes from {least} to {most:,}")
+
+
+@dataclass(frozen=True)
+class AttentionSizes(Sizes):
+    attention: int = 128
+    """The width of the layer that scores tiles."""
+
+
+def require_whole_heads(hidden: int, heads: int) -> None:
+    if hidden % heads:
+        raise ValueError(f"hidden ({hidden}) must be a multiple of heads ({heads})")
 
 
 class Network(nn.Module):
