@@ -6,6 +6,7 @@ The names of the layers are those of the authors' checkpoints.
 
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -36,28 +37,29 @@ class Layer(nn.Module):
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
         self.dropout = Dropout(dropout)
 
+    def _heads(self, tiles: Tensor) -> Tensor:
+        """[B, N, H] to the queries, keys and values, [3, B, heads, N, H / heads]."""
+        fused = functional.linear(tiles, self.self_attn.in_proj_weight, self.self_attn.in_proj_bias)
+        return torch.unflatten(fused, 2, (3, self.self_attn.num_heads, -1)).permute(2, 0, 3, 1, 4)
+
     def forward(self, tiles: Tensor, mask: Tensor) -> Tensor:
         """[B, N, H] to the same."""
-        fused = functional.linear(tiles, self.self_attn.in_proj_weight, self.self_attn.in_proj_bias)
-        query, key, value = fused.unflatten(2, (3, self.self_attn.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = self._heads(tiles)
         mixed = functional.scaled_dot_product_attention(query, key, value, mask[:, None, None])
         tiles = self.norm1(tiles + self.dropout(self.self_attn.out_proj(mixed.transpose(1, 2).flatten(2))))
         inner = self.dropout(self.linear1(tiles).relu())
         outputs: Tensor = self.norm2(tiles + self.dropout(self.linear2(inner)))
         return outputs
 
-
-class Transformer(nn.Module):
-    def __init__(self, settings: Settings) -> None:
-        super().__init__()
-        self.layers = nn.ModuleList(
-            Layer(settings.hidden, settings.heads, settings.dropout) for _ in range(settings.layers)
-        )
-
-    def forward(self, tiles: Tensor, mask: Tensor) -> Tensor:
-        for layer in self.layers:
-            tiles = layer(tiles, mask)
-        return tiles
+    @torch.no_grad()
+    def roll_out(self, attention: Tensor, tiles: Tensor, mask: Tensor) -> Tensor:
+        """Attention [B, 1, N] over its outputs, to that over its input `tiles` (Abnar and Zuidema, ACL 2020)."""
+        query, key, _ = self._heads(tiles)
+        total = attention  # the residual path
+        for queries, shares in zip(query.split(256, dim=2), attention.split(256, dim=2), strict=True):
+            weights = masked_softmax((queries * key.shape[-1] ** -0.5 @ key.mT).flatten(1, 2), mask)
+            total = total + shares @ weights.unflatten(1, (key.shape[1], -1)).mean(dim=1)
+        return total / total.sum(dim=-1, keepdim=True)
 
 
 class Model(Network):
@@ -65,13 +67,21 @@ class Model(Network):
         super().__init__(features, outputs, settings)
         self.most_tiles = settings.most_tiles
         self.global_phi = projection(features, settings.hidden, settings.dropout)
-        self.global_transformer = Transformer(settings)
+        self.layers = [Layer(settings.hidden, settings.heads, settings.dropout) for _ in range(settings.layers)]
+        self.global_transformer = nn.ModuleDict({"layers": nn.ModuleList(self.layers)})
         self.global_attn_pool = GatedAttention(settings.hidden, settings.attention, dropout=settings.dropout)
         self.global_rho = projection(settings.hidden, settings.hidden, settings.dropout)
         self.classifier = nn.Linear(settings.hidden, outputs)
 
     def forward(self, bags: Tensor, mask: Tensor) -> Output:
-        tiles = self.global_transformer(self.global_phi(bags), mask)
+        tiles, inputs = self.global_phi(bags), []
+        for layer in self.layers:
+            inputs.append(tiles)
+            tiles = layer(tiles, mask)
         attention = masked_softmax(self.global_attn_pool(tiles), mask)
         embedding = self.global_rho((attention @ tiles)[:, 0])
+        if not self.training:
+            # The transformer tells every tile what it found, so the pooling's own weights can be flat.
+            for layer in reversed(self.layers):
+                attention = layer.roll_out(attention, inputs.pop(), mask)
         return Output(self.classifier(embedding), embedding, attention)

@@ -27,16 +27,16 @@ class Segments(NamedTuple):
     """[B, 1, 1, T]: what is added to the score of each key."""
 
     @classmethod
-    def of(cls, lengths: Tensor, tokens: int, landmarks: int) -> "Segments":
-        """`lengths` is [B, 1], and each is less than `tokens`."""
-        place = torch.arange(tokens, device=lengths.device)
+    def of(cls, tokens: Tensor, lengths: Tensor, landmarks: int) -> "Segments":
+        """`tokens` is [B, T, H]. `lengths` is [B, 1], and each is less than T."""
+        place = torch.arange(tokens.shape[1], device=lengths.device)
         real, zeros = place < lengths, -lengths % landmarks
         size = (lengths + zeros) // landmarks
         members = ((place + zeros) // size)[:, None] == torch.arange(landmarks, device=lengths.device)[:, None]
-        bias = torch.where(real, 0.0, -torch.inf)
+        bias = torch.where(real, 0.0, -torch.inf).to(tokens.dtype)
         # The zeros take part in the softmax. They are all alike, so the last token stands for all of them.
-        bias[:, -1:] = zeros.log()
-        return cls(real[..., None], members / size[..., None], bias[:, None, None])
+        bias[:, -1:] = zeros.to(tokens.dtype).log()
+        return cls(real[..., None], members.to(tokens.dtype) / size[..., None], bias[:, None, None])
 
 
 class NystromAttention(nn.Module):
@@ -47,30 +47,37 @@ class NystromAttention(nn.Module):
         self.to_out = nn.Sequential(nn.Linear(width, width), Dropout(dropout))
         self.res_conv = nn.Conv2d(heads, heads, (TAPS, 1), padding=(TAPS // 2, 0), groups=heads, bias=False)
 
-    def forward(self, tokens: Tensor, segments: Segments, rows: int | None = None) -> tuple[Tensor, Tensor]:
-        """[B, T, H] to the outputs [B, rows, H] of the first `rows` tokens, and the first one's weights [B, h, T]."""
+    def forward(self, tokens: Tensor, segments: Segments, first_only: bool) -> tuple[Tensor, Tensor]:
+        """[B, T, H] to the outputs, [B, T, H] or [B, 1, H], and the first token's weights [B, h, T]."""
         tokens = tokens * segments.real
         of_query, of_key, of_value = self.to_qkv.weight.chunk(3)
         of_query = of_query * (tokens.shape[-1] // self.heads) ** -0.5
+        queries, values = (tokens[:, :1] if first_only else tokens) @ of_query.T, tokens @ of_value.T
         landmarks = segments.means @ tokens  # the projections have no bias, so they can follow the mean
-        query, key = self._heads(tokens[:, :rows], of_query), self._heads(tokens, of_key)
-        value = self._heads(tokens, of_value)
-        query_marks, key_marks = self._heads(landmarks, of_query), self._heads(landmarks, of_key)
+        query_marks, key_marks = self._heads(landmarks @ of_query.T), self._heads(landmarks @ of_key.T)
 
-        to_marks = (query @ key_marks.mT).softmax(dim=-1) @ pseudo_inverse(query_marks @ key_marks.mT)
-        to_tokens = (query_marks @ key.mT + segments.bias).softmax(dim=-1)
-        near = self.res_conv(value[:, :, : rows and rows + TAPS // 2])[:, :, :rows]
-        mixed = to_marks @ (to_tokens @ value) + near
-        return self.to_out(mixed.transpose(1, 2).flatten(2)), (to_marks[:, :, :1] @ to_tokens)[:, :, 0]
+        to_marks = (self._heads(queries) @ key_marks.mT).softmax(dim=-1) @ pseudo_inverse(query_marks @ key_marks.mT)
+        to_tokens = (query_marks @ self._heads(tokens @ of_key.T).mT + segments.bias).softmax(dim=-1)
+        mixed = (to_marks @ (to_tokens @ self._heads(values))).transpose(1, 2).flatten(2)
+        return self.to_out(mixed + self._near(values, first_only)), (to_marks[:, :, :1] @ to_tokens)[:, :, 0]
 
-    def _heads(self, tokens: Tensor, weight: Tensor) -> Tensor:
+    def _heads(self, values: Tensor) -> Tensor:
         """[B, T, H] to [B, h, T, d]."""
-        return functional.linear(tokens, weight).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        return torch.unflatten(values, 2, (self.heads, -1)).transpose(1, 2)
+
+    def _near(self, values: Tensor, first_only: bool) -> Tensor:
+        """Each head's convolution along [B, T, H]. With a copy of its kernel for each channel it is much faster."""
+        width = values.shape[-1]
+        kernel = self.res_conv.weight.repeat_interleave(width // self.heads, dim=0)
+        if first_only:
+            taps = kernel[:, 0, TAPS // 2 :, 0].T[: values.shape[1]]
+            return (values[:, : len(taps)] * taps).sum(dim=1, keepdim=True)
+        return functional.conv2d(values.mT[..., None], kernel, padding=(TAPS // 2, 0), groups=width)[..., 0].mT
 
 
 def pseudo_inverse(scores: Tensor) -> Tensor:
     """Of the softmax of [B, h, m, m], by Razavi's iteration. Its start is scaled for each bag alone."""
-    with torch.autocast(scores.device.type, enabled=False):  # rounding errors grow threefold an iteration
+    with torch.autocast(scores.device.type, enabled=False):  # in bfloat16 the iteration's differences cancel to noise
         matrix = scores.to(torch.promote_types(scores.dtype, torch.float32)).softmax(dim=-1)
         inverse = (matrix.mT / matrix.sum(dim=-2).amax(dim=(1, 2)).view(-1, 1, 1, 1)).flatten(0, 1)
         matrix = matrix.flatten(0, 1)

@@ -37,9 +37,9 @@ class Layer(nn.Module):
         self.norm = nn.LayerNorm(settings.hidden)
         self.attn = NystromAttention(settings.hidden, settings.heads, settings.dropout)
 
-    def forward(self, tokens: Tensor, segments: Segments, rows: int | None = None) -> tuple[Tensor, Tensor]:
-        mixed, weights = self.attn(self.norm(tokens), segments, rows)
-        return tokens[:, :rows] + mixed, weights
+    def forward(self, tokens: Tensor, segments: Segments, first_only: bool = False) -> tuple[Tensor, Tensor]:
+        mixed, weights = self.attn(self.norm(tokens), segments, first_only)
+        return tokens[:, : mixed.shape[1]] + mixed, weights
 
 
 class Positions(nn.Module):
@@ -80,14 +80,15 @@ class Model(Network):
         sides, side = sizes.double().sqrt().ceil().long(), math.isqrt(mask.shape[1] - 1) + 1
         rows = torch.arange(side * side + 1, device=bags.device) % sizes  # the first tiles fill up the square
         tokens = torch.cat([self.cls_token.expand(len(bags), -1, -1), take(self._fc1(bags), rows)], dim=1)
-        segments = Segments.of(1 + sides * sides, tokens.shape[1], self.landmarks)
-        tokens = self.pos_layer(self.layer1(tokens, segments)[0], sides)
-        tokens, weights = self.layer2(tokens, segments, 1)  # only the class token is read
+        segments = Segments.of(tokens, 1 + sides * sides, self.landmarks)
+        # The map is from the first layer. In the second, a token also holds its neighbours and what it attended to.
+        tokens, weights = self.layer1(tokens, segments)
+        tokens, _ = self.layer2(self.pos_layer(tokens, sides), segments, first_only=True)
         embedding = self.norm(tokens[:, 0])
 
         # The approximation can be negative. A tile that is in the square twice has the mean of its two weights.
-        real = segments.real[:, 1:, 0].to(bags.dtype)
-        weights = (weights.detach()[..., 1:].to(bags.dtype).mean(dim=1).clamp(min=1e-12)) * real
+        real = segments.real[:, 1:, 0].to(segments.bias.dtype)
+        weights = weights.detach()[..., 1:].to(real.dtype).clamp(min=1e-12).mean(dim=1) * real
         total, copies = (real.new_zeros(mask.shape).scatter_add(1, rows, part) for part in (weights, real))
         attention = total / copies.clamp(min=1)
         return Output(self._fc2(embedding), embedding, (attention / attention.sum(dim=1, keepdim=True))[:, None])
