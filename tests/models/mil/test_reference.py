@@ -7,6 +7,7 @@ from safetensors.torch import load_file
 from slidelake.models.mil import hipt, transmil
 from slidelake.models.mil.kinds import module_of
 from tests.data import real
+from tests.models.mil.bags import alone
 
 
 def loaded(name, network):
@@ -14,10 +15,6 @@ def loaded(name, network):
     weights = {k.removeprefix("weights/"): v for k, v in stored.items() if k.startswith("weights/")}
     network.eval().load_state_dict({k: v for k, v in weights.items() if not k.startswith("local_vit.")})
     return stored
-
-
-def alone(bag):
-    return bag[None], torch.ones(1, len(bag), dtype=torch.bool)
 
 
 def assert_close(ours, theirs):
