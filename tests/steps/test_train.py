@@ -168,9 +168,10 @@ def test_patients_that_a_pooler_saw_are_not_scored(lake):
         train(lake, pool="proto")
 
 
-def test_few_patients_and_few_events_are_said_plainly(lake):
+def test_few_patients_and_few_events_are_said_plainly(lake, study):
     assert "has only 6 patients. That is too few" in str(train(lake, where="case_id < 'p012'"))
-    summary = train(lake, model="cox", **SURVIVAL, where="alive = 1 OR case_id < 'p004'")
+    add_cohort(lake, [row | {"died": int(row["case_id"] in ("p005", "p006", "p007"))} for row in study[2]])
+    summary = train(lake, model="cox", **SURVIVAL)
     assert "events. That is too few" in str(summary) and "of the 5 folds have an event" in str(summary)
 
 
@@ -178,7 +179,7 @@ def test_hostile_text_stays_text_in_the_report(lake, study):
     hostile = {"benign": "<script>alert(1)</script>", "tumour": "_$\\frac{$ 腫瘍"}
     add_cohort(lake, [row | {"<img>": hostile[row["kind"]]} for row in study[2]])
     page = Path(train(lake, label="<img>", where="'<b>' <> ''").report).read_text()
-    assert not any(text in page for text in ("<script", "<img>", "<b>'", "http"))
+    assert not any(text in page for text in ("<script", "<img>", "<b>'", "://"))
     assert page.count('<img src="data:image/svg') == 6
 
 

@@ -184,7 +184,7 @@ class Designer:
                 raise RefusedError(f"The training patients have fewer than two classes of {truth.name}.")
         else:
             fewest = int(truth.events.sum())
-            what = f"The cohort has only {count(fewest, 'event')}"
+            what = f"The cohort has only {count(fewest, 'event')}" if fewest else "The cohort has no events"
         if fewest < 2:
             advice = " Leave it out with --where." if isinstance(truth, Labels) else ""
             raise RefusedError(f"{what}, which is too few to both learn from and test on.{advice}")

@@ -17,7 +17,7 @@ class Logits:
     start: int
     """Where this outcome's logits are among the inputs."""
     offset: Floats
-    """[K]. Training balances the classes, and this gives each its real frequency back."""
+    """[K]. The classes' frequencies, which training evens out, or the baseline hazards."""
     clinical: Floats
     """[F, K]: the weights of the last F inputs."""
 

@@ -91,16 +91,19 @@ class _Cox(Objective):
 
 
 class _Hazards(Objective):
-    """The bins end at the quartiles of the training events."""
+    """The bins end at the quartiles of the training events. The logits start from the cohort's own hazards."""
 
     def __init__(self, truth: Times, plan: Plan, device: str) -> None:
         super().__init__()
-        self.offsets = [np.zeros(_BINS, np.float32)]
         training = truth[plan.train]
         times = training.times[training.events] if training.events.any() else training.times
         edges = np.quantile(times, np.arange(1, _BINS) / _BINS)
-        self._bins = torch.tensor(np.searchsorted(edges, truth.times), device=device)
+        bins = np.searchsorted(edges, truth.times)
+        reached = np.bincount(bins[plan.train], minlength=_BINS)[::-1].cumsum()[::-1]
+        happened = np.bincount(bins[plan.train], training.events, _BINS)
+        self.offsets = [np.log((happened + 0.5) / (reached - happened + 0.5)).astype(np.float32)]
+        self._baseline, self._bins = torch.tensor(self.offsets[0], device=device), torch.tensor(bins, device=device)
         self._events = torch.tensor(truth.events, device=device)
 
     def loss(self, logits: Tensor, rows: Tensor) -> Tensor:
-        return hazard_loss(logits, self._bins[rows], self._events[rows])
+        return hazard_loss(logits + self._baseline, self._bins[rows], self._events[rows])
