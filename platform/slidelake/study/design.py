@@ -12,6 +12,7 @@ from slidelake.errors import RefusedError
 from slidelake.evaluation import splits
 from slidelake.evaluation.splits import Fold
 from slidelake.evaluation.truth import Labels, Times, Truth
+from slidelake.models.inputs import Inputs
 from slidelake.reports.terminal import count
 from slidelake.study.cases import Cases, numbered
 from slidelake.study.split_files import read_splits
@@ -33,6 +34,11 @@ class Task:
     """The one outcome that it is for, if not all."""
     within: int | None = None
     """For a few shots: the task whose training cases they are drawn from."""
+    horizon: float | None = None
+    """For survival: the time at which it is predicted."""
+
+    def truths(self, cases: Cases) -> list[Truth]:
+        return cases.truths if self.truth is None else [cases.truths[self.truth]]
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class Wishes:
     compare_folds: bool
     """Whether to score other kinds of fold beside the main one."""
     slow: bool
+    horizon: float | None
     seed: int
 
 
@@ -64,7 +71,7 @@ class Designer:
         self._cases, self._wishes, self._seen = cases, wishes, seen
         self._unscored = seen & (not wishes.keep_leaks)
         self._design = Design()
-        self._rows = np.flatnonzero(~cases.external)
+        self._rows: Ints = np.flatnonzero(~cases.external)
         self._strata = splits.joint_strata([self._unscored.astype(int), *(truth.strata for truth in cases.truths)])
 
     def design(self) -> Design:
@@ -74,6 +81,9 @@ class Designer:
         if len(external):
             [final] = self._without_leaks([Fold(self._rows, external)], "The test cohort shares")
             self._rows = final.train
+            tested = cases.columns(external)
+            for covariate in Inputs.fit(None, cases.columns(self._rows), each_feature=False).covariates:
+                covariate.check(tested[covariate.name])
         for truth in cases.truths:
             self._check_enough(truth[self._rows], cases.patients[self._rows])
 
@@ -87,6 +97,9 @@ class Designer:
         self._add_shots()
         self._add_comparisons()
         design.tasks.append(Task("final", Fold(self._rows, external[~self._unscored[external]])))
+        if isinstance(truth := cases.truths[0], Times):
+            horizon = wishes.horizon or float(np.median(truth.times[self._rows]))
+            design.tasks = [replace(task, horizon=horizon) for task in design.tasks]
         return design
 
     def _add(self, role: Role, description: str, folds: list[Fold]) -> None:
@@ -149,8 +162,8 @@ class Designer:
             return
         if self._unscored[self._rows].all():
             raise RefusedError(
-                "The pretrained model was fitted on every patient here, so none can be scored fairly. Pretrain on other "
-                "patients, use a --pool method such as panther, which is fitted inside each fold, or pass --keep-leaks."
+                "The pretrained model was fitted on every patient here, so none can be scored fairly. Pretrain on "
+                "others, use a --pool method such as panther, which is fitted inside each fold, or pass --keep-leaks."
             )
         fate = (
             "--keep-leaks scored them, so the score may be too high"
@@ -205,7 +218,8 @@ class Designer:
             elif has_sites:
                 description, folds = self._by_group("site", cases.sites)
                 if all(truth[fold.train].known.any() for truth in cases.truths for fold in folds):
-                    self._add("by_site", f"{description}, from {cases.sites_from}", folds)
+                    origin = f", from {cases.sites_from}" * (cases.sites_from != "site")
+                    self._add("by_site", description + origin, folds)
         except RefusedError as refusal:
             self._design.notes.append(str(refusal))
 
