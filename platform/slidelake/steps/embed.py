@@ -83,15 +83,13 @@ def _pool_set(lake: "Lake", name: str, options: EmbedOptions) -> tuple["Origin",
     from slidelake.lake.feature_set import FeatureSet
 
     features = FeatureSet.open(lake, name).require_tiles()
-    dimension = features.dimension()
-    pool, pooler = _pooler(lake, options.pool, features, dimension)
-    origin = Origin(dict(features.recipe), features.name, pool, dimension)
+    pool, pooler = _pooler(lake, options.pool, features)
+    origin = Origin(dict(features.recipe), features.name, pool, features.dimension())
     return origin, embed_set(EmbeddingTable.open_or_create(lake, options.name, origin), features, pooler)
 
 
-def _pooler(lake: "Lake", pool: str | None, features: "FeatureSet", dimension: int) -> tuple[str, "Pooler"]:
+def _pooler(lake: "Lake", pool: str | None, features: "FeatureSet") -> tuple[str, "Pooler"]:
     """With the name that the table records. An alias can move, so a model's is its version's URI."""
-    from slidelake.lake.recipes import check_suits
     from slidelake.models.pooling.fitting import KINDS
     from slidelake.models.pooling.mean import Mean
 
@@ -105,16 +103,12 @@ def _pooler(lake: "Lake", pool: str | None, features: "FeatureSet", dimension: i
             f"{features.name} --name MODEL`, and then give --pool MODEL."
         )
     from slidelake.registry.registry import Registry
+    from slidelake.study.source import Tiles, check_fits
 
     found = Registry(lake.location).load(pool)
-    check_suits(found.uri, found.model.recipe, features.name, features.recipe)
+    check_fits(found.name, found.model, Tiles(features))
     if not found.model.pooler:
         raise RefusedError(f"{found.uri} does not pool tiles. Give mean, or a model from `slidelake pretrain`.")
-    if found.model.dimension != dimension:
-        raise RefusedError(
-            f"{found.uri} takes features of {found.model.dimension} values, and those of {features.name!r} have "
-            f"{dimension}. Run `slidelake pretrain` on this set."
-        )
     return found.uri, found.model.pooler
 
 

@@ -74,7 +74,7 @@ class Blocks:
         for tiles in self:
             sums.add(self.put(weights[start : start + len(tiles)]).T @ tiles)
             start += len(tiles)
-        return sums.get() + np.outer(weights.sum(axis=0), self.origin)
+        return np.asarray(sums.get() + np.outer(weights.sum(axis=0), self.origin))
 
     def _empty(self, shape: tuple[int, ...]) -> Array:
         if self.library is not np:
