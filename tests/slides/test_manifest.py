@@ -24,6 +24,7 @@ SAVED = {
     "tabs": "path\tslide_id\tmpp\tmask\na.svs\t007\t0.25\ta.geojson\nb c.svs\n",
     "a title and gaps": "Trial, batch 2\n\npath,slide_id,mpp,mask\n\na.svs,007,0.25,a.geojson\n\nb c.svs,,,\n",
     "typed by hand": "Mask, MPP, Slide ID, Path, notes\na.geojson, .25, 007, ./a.svs, faint\nNA, n/a, , b c.svs ,\n",
+    "full-width digits": "path,slide_id,mpp,mask\na.svs,007,\uff10\uff0e\uff12\uff15,a.geojson\nb c.svs,,,\n",
     "from R": '"","path","slide_id","mpp","mask"\n"1","a.svs","007",0.25,"a.geojson"\n"2","b c.svs","",NA,NA\n',
     "two files joined": "path,slide_id,mpp,mask\na.svs,007,0.25,a.geojson\npath,slide_id,mpp,mask\nb c.svs,,,\n",
 }
@@ -44,6 +45,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(read, text):
         ("path,mpp,MPP\na.svs,1,2\n", "two columns are named mpp"),
         ("path,slide_id\n,x\n", "line 2 has no path"),
         ("path\na.svs\ngone.svs\n", "line 3: .*gone.svs is not a slide, or is missing"),
+        ("path,mpp\na.svs,0.25\nTotal,0.25\n", "line 3: .*Total is not a slide"),
         ("path,mask\na.svs,gone.png\n", "line 2: there is no mask"),
         ("path,slide_id\na.svs,x\nb c.svs,x\n", "Two slides have the id 'x'"),
         ("path,mpp\na.svs,0.25\na.svs,0.5\n", "listed twice"),

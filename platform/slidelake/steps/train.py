@@ -170,9 +170,9 @@ def _bag_learner(options: TrainOptions, source: "Source", registry: "Registry", 
     if options.init:
         initial = registry.load(options.init)
         check_fits(initial.name, initial.model, source)
-        start, seen = initial.model.pooler, initial.model.seen
-        if not isinstance(start, TrainedNetwork) or start.kind != options.model:
+        if not isinstance(pooler := initial.model.pooler, TrainedNetwork) or pooler.kind != options.model:
             raise RefusedError(f"--init takes a model of the kind {options.model}, and {initial.name!r} is another.")
+        start, seen = pooler, initial.model.seen
         changed = [
             key
             for key, value in vars(network).items()
