@@ -65,3 +65,9 @@ def test_a_missing_or_cut_file_is_refused(tmp_path):
             read_prototypes(str(path))
     with pytest.raises(RefusedError, match="There is no file"):
         read_prototypes(str(tmp_path / "none.pkl"))
+
+
+def test_a_git_lfs_pointer_is_called_that(tmp_path):
+    (tmp_path / "p.pkl").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(RefusedError, match="git lfs pull"):
+        read_prototypes(str(tmp_path / "p.pkl"))

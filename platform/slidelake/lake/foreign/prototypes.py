@@ -35,6 +35,8 @@ def read_prototypes(location: str) -> NDArray[np.float32]:
 
 
 def _read(opened: BinaryIO, extension: str) -> NDArray[Any] | None:
+    if storage.is_lfs_pointer(opened):
+        raise SlideError("It is a Git LFS pointer, and not the file itself. Run `git lfs pull`.")
     head = opened.read(8)
     opened.seek(0)
     if head.startswith(b"\x93NUMPY"):
