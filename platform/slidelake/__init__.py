@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from slidelake.steps.ingest import ingest
     from slidelake.steps.list_encoders import list_encoders
     from slidelake.steps.list_models import list_models
+    from slidelake.steps.map import map
     from slidelake.steps.predict import predict
     from slidelake.steps.pretrain import pretrain
     from slidelake.steps.read_bag import read_bag
@@ -38,6 +39,7 @@ VERBS = (
     "embed",
     "train",
     "predict",
+    "map",
     "sql",
     "status",
     "list_models",
@@ -60,6 +62,7 @@ __all__ = [
     "ingest",
     "list_encoders",
     "list_models",
+    "map",
     "predict",
     "pretrain",
     "read_bag",

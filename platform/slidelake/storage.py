@@ -100,6 +100,19 @@ def is_folder(location: str) -> bool:
     return bool(system.get_file_info(path).type.name == "Directory")
 
 
+def output_folder(given: str | os.PathLike[str]) -> str:
+    """The location of a folder to write to, which is made if need be."""
+    folder = locate(given)
+    try:
+        if not is_remote(folder):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        elif find_file(folder):
+            raise FileExistsError("it is a file")
+    except OSError as error:
+        raise RefusedError(f"Cannot use {folder} as a folder: {explain(error)}. Give another.") from error
+    return folder
+
+
 def list_files(folder: str, *, recursive: bool = True) -> list[File]:
     """The files in `folder`, sorted, less hidden ones and the operating system's. No folder, no files."""
     if not is_remote(folder):

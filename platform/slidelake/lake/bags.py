@@ -102,8 +102,22 @@ def read_record(tiles_location: str, path: str) -> SlideRecord | None:
 
 def read_embeddings(tiles_location: str, file: DataFile) -> NDArray[np.float32]:
     """[N, D], and nothing else, on this thread alone. It may be read-only."""
+    return matrix(_read_columns(tiles_location, file, ["embedding"])["embedding"])
+
+
+def read_coords(tiles_location: str, file: DataFile) -> NDArray[np.int64] | None:
+    """As `Bag.coords`, without reading the embeddings."""
+    return _coords(_read_columns(tiles_location, file, ["x", "y"]))
+
+
+def _coords(rows: pa.Table) -> NDArray[np.int64] | None:
+    placed = "x" in rows.column_names and not rows["x"].null_count
+    return np.stack([rows["x"].to_numpy(), rows["y"].to_numpy()], axis=1) if placed else None
+
+
+def _read_columns(tiles_location: str, file: DataFile, names: list[str]) -> pa.Table:
     try:
-        return matrix(parquet.read_columns(tiles_location, file.path, ["embedding"])["embedding"])
+        return parquet.read_columns(tiles_location, file.path, names)
     except parquet.DamagedError as error:
         raise SlideError(
             f"The features of {file.first_id!r} are lost: {error}. Restore that file, or `remove` the slide and "
@@ -129,6 +143,4 @@ def read_bag_file(tiles_location: str, path: str) -> Bag:
     file = parquet.open_file(tiles_location, path)
     rows = file.read([name for name in file.schema_arrow.names if name != "slide_id"])
     values = np.require(matrix(rows["embedding"]), requirements="W")
-    placed = "x" in rows.column_names and not rows["x"].null_count
-    coords = np.stack([rows["x"].to_numpy(), rows["y"].to_numpy()], axis=1) if placed else None
-    return Bag(values, coords, json.loads(file.metadata.metadata[_RECORD_KEY])["tile_px"])
+    return Bag(values, _coords(rows), json.loads(file.metadata.metadata[_RECORD_KEY])["tile_px"])

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from slidelake import storage
-from slidelake.errors import RefusedError, SlideError
+from slidelake.errors import RefusedError, SlideError, suggest
 from slidelake.lake.bags import SCHEMAS, Bag, Written, read_bag_file, read_embeddings, read_record
 from slidelake.lake.delta_log import DataFile, DeltaLog
 from slidelake.lake.embedding_table import EmbeddingTable, is_embedding_table
@@ -92,6 +92,15 @@ class FeatureSet:
     def bag(self, slide_id: str) -> Bag | None:
         file = self._files().get(slide_id)
         return read_bag_file(self.tiles.location, file.path) if file else None
+
+    def lacks(self, slide_id: str) -> RefusedError:
+        """The error for a slide that has no features here."""
+        records = self.records()
+        if record := records.get(slide_id):
+            return RefusedError(
+                f"The slide {slide_id!r} has no tiles in {self.name!r}. {record.error or 'No tissue was found.'}"
+            )
+        return RefusedError(f"The set {self.name!r} has no slide {slide_id!r}.{suggest(str(slide_id), records)}")
 
     def files_of(self, slide_ids: Sequence[str] | None = None) -> dict[str, DataFile]:
         """The file of each of those slides, or of every slide that has tiles, by slide id."""

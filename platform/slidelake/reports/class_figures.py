@@ -1,6 +1,6 @@
 """Figures of predicted classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -103,8 +103,8 @@ def few_shots(points: Sequence[FewShot], folds: Sequence[Classified]) -> Picture
     return picture
 
 
-def prototype_shares(shares: dict[str, Floats], by: str) -> Picture:
-    """`shares` holds [cases, C] for each group."""
+def prototype_shares(shares: dict[str, Floats], by: str, names: Mapping[int, str]) -> Picture:
+    """`shares` holds [cases, C] for each group. `names` are those that the user gave to prototypes."""
     shares = {name: own for name, own in shares.items() if len(own)}
     count, width = next(iter(shares.values())).shape[1], 0.8 / len(shares)
     caption = f"The mean share of each of the final model's prototypes by {by}, with its standard error."
@@ -116,5 +116,9 @@ def prototype_shares(shares: dict[str, Floats], by: str) -> Picture:
                 places, own.mean(axis=0), width, yerr=errors, color=colour(number), ecolor=FAINT, label=short(name)
             )
         axes.set(xlabel="Prototype", ylabel="Share of tiles", xticks=range(0, count, 1 + count // 33))
+        if names:
+            ticks = sorted({*range(0, count, 1 + count // 33), *names})
+            labels = [f"{tick} {short(names.get(tick, ''))}".strip() for tick in ticks]
+            axes.set_xticks(ticks, labels, rotation=45, ha="right", rotation_mode="anchor")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return picture

@@ -37,21 +37,31 @@ class Picture:
 
 
 @contextmanager
-def drawing(picture: Picture, width: float = 4.0, height: float = 3.6) -> Iterator[Any]:
-    """Gives axes. On leaving, `picture` holds what was drawn on them."""
+def styled() -> Iterator[None]:
     with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser has the fonts
+        yield
+
+
+@contextmanager
+def drawing(picture: Picture, width: float = 4.0, height: float = 3.6) -> Iterator[Any]:
+    """Gives axes. On leaving, `picture` holds what was drawn on them."""
+    with styled():
         figure = Figure((width, height))
         yield figure.subplots()
         figure.savefig(image := io.BytesIO(), format="svg", bbox_inches="tight", metadata={"Date": None})
-    picture.uri = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+    picture.uri = data_uri("svg+xml", image.getvalue())
+
+
+def data_uri(kind: str, image: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
 
 
 def colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
 
 
-def short(name: str) -> str:
+def short(name: str, longest: int = _LONGEST_NAME) -> str:
     """As a label. A leading space keeps a legend from hiding a name that starts with _."""
     text = printable(name).replace("\n", " ")
-    return " " * text.startswith("_") + (text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…")
+    return " " * text.startswith("_") + (text if len(text) <= longest else text[: longest - 1] + "…")

@@ -27,15 +27,22 @@ class Drawn:
 
 
 def render_training_page(
-    summary: TrainingSummary, drawn: Sequence[Drawn], shares: Floats | None, lineage: Mapping[str, Mapping[str, Any]]
+    summary: TrainingSummary,
+    drawn: Sequence[Drawn],
+    shares: Floats | None,
+    names: Mapping[int, str],
+    lineage: Mapping[str, Mapping[str, Any]],
 ) -> str:
-    """The first of `drawn` is the headline's. `shares` are PANTHER's for every case, [cases, C]."""
+    """The first of `drawn` is the headline's. `shares` are PANTHER's for every case, [cases, C].
+
+    `names` are those that the user gave to its prototypes.
+    """
     sections = {}
     for each in drawn:
         for folds in each.predicted[:_MOST_LABELS_DRAWN]:
             if folds := [fold for fold in folds if len(fold.rows)]:
                 own = each is drawn[0]
-                pictures = _pictures(summary, folds, shares if own else None, with_shots=own)
+                pictures = _pictures(summary, folds, shares if own else None, names, with_shots=own)
                 sections[f"{folds[0].truth.name}, on {each.evaluation.description}"] = list(pictures)
     main = summary.evaluations[0]
     folds_table = [
@@ -64,7 +71,12 @@ def render_training_page(
 
 
 def _pictures(
-    summary: TrainingSummary, folds: Sequence[Predicted], shares: Floats | None, *, with_shots: bool
+    summary: TrainingSummary,
+    folds: Sequence[Predicted],
+    shares: Floats | None,
+    names: Mapping[int, str],
+    *,
+    with_shots: bool,
 ) -> Iterator[Picture]:
     if isinstance(folds[0], Ranked):
         from slidelake.reports import survival_figures
@@ -85,7 +97,7 @@ def _pictures(
         }
     if shares is not None:
         by = "risk group" if isinstance(folds[0], Ranked) else "class"
-        yield class_figures.prototype_shares({name: shares[rows] for name, rows in groups.items()}, by)
+        yield class_figures.prototype_shares({name: shares[rows] for name, rows in groups.items()}, by, names)
 
 
 def _shown(value: Any) -> str:

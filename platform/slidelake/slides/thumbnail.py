@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import ceil, sqrt
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,17 +29,34 @@ class Thumbnail:
         return float(np.count_nonzero(mask) * (self.mpp / 1000) ** 2)
 
 
+class Shrunk(NamedTuple):
+    pixels: Pixels
+    unreadable: Mask
+    downsample: float
+    corner: tuple[float, float]  # in level-0 pixels
+
+
 def read_thumbnail(reader: Reader, slide_mpp: float) -> Thumbnail:
     """About 8 µm/px, and coarser only for a scan too large for four megapixels."""
     base = reader.levels[0]
     wanted = max(_MICRONS_PER_PIXEL / slide_mpp, sqrt(base.width * base.height / _MAX_PIXELS), 1)
+    pixels, unreadable, downsample, _ = read_shrunk(reader, wanted)
+    return Thumbnail(pixels, unreadable, downsample, downsample * slide_mpp)
+
+
+def read_shrunk(reader: Reader, wanted: float, part: Region | None = None) -> Shrunk:
+    """The slide, or a `part` of level 0, with about `wanted` level-0 pixels to one. That is 1 or more."""
     # The coarsest stored level wins, since it has the fewest bytes to decode.
     index, level = max(
         ((index, level) for index, level in enumerate(reader.levels) if level.downsample <= 1.1 * wanted),
         key=lambda entry: (entry[1].downsample / entry[1].shrink, entry[1].shrink),
     )
     factor = ceil(wanted / level.downsample / 1.1)
-    height, width = ceil(level.height / factor), ceil(level.width / factor)
+    left, top, right, bottom = 0, 0, level.width, level.height
+    if part:
+        left, top = (int(at / level.downsample) for at in (part.x, part.y))
+        right, bottom = (ceil(at / level.downsample) for at in (part.x + part.width, part.y + part.height))
+    height, width = ceil((bottom - top) / factor), ceil((right - left) / factor)
     pixels = np.full((height, width, 3), 255, np.uint8)
     unreadable = np.zeros((height, width), bool)
 
@@ -46,7 +64,7 @@ def read_thumbnail(reader: Reader, slide_mpp: float) -> Thumbnail:
         columns, rows = min(columns, width - x), min(rows, height - y)
         if columns <= 0 or rows <= 0:
             return
-        region = Region(x * factor, y * factor, columns * factor, rows * factor)
+        region = Region(left + x * factor, top + y * factor, columns * factor, rows * factor)
         piece = reader.read(index, region)
         if piece is not None:
             pixels[y : y + rows, x : x + columns] = np.asarray(Image.fromarray(piece).reduce(factor))
@@ -67,8 +85,7 @@ def read_thumbnail(reader: Reader, slide_mpp: float) -> Thumbnail:
     for y in range(0, height, down):
         for x in range(0, width, across):
             fill(x, y, across, down)
-    downsample = level.downsample * factor
-    return Thumbnail(pixels, unreadable, downsample, downsample * slide_mpp)
+    return Shrunk(pixels, unreadable, level.downsample * factor, (left * level.downsample, top * level.downsample))
 
 
 def _from_finer_levels(reader: Reader, damaged: Level, region: Region, size: tuple[int, int]) -> Pixels | None:

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from slidelake.errors import RefusedError, SlideError, SlidelakeError
+from slidelake.errors import SlideError, SlidelakeError
 from slidelake.reports.exchange import Export
 from slidelake.steps.verb import Help, LakeOptions, verb
 
@@ -44,7 +44,7 @@ def export(options: ExportOptions) -> Export:
     from slidelake.reports.tally import tally
 
     features = FeatureSet.open(Lake(options.lake), options.name)
-    folder = _usable(storage.locate(options.folder))
+    folder = storage.output_folder(options.folder)
     records = features.records()
     stems = file_stems(records)
     # TRIDENT writes a bag of no rows for a slide with no tissue. CLAM writes none, and could not train on one.
@@ -83,16 +83,3 @@ def export(options: ExportOptions) -> Export:
         seconds={"total": time.perf_counter() - started},
         **totals,
     )
-
-
-def _usable(folder: str) -> str:
-    from slidelake import storage
-
-    try:
-        if not storage.is_remote(folder):
-            Path(folder).mkdir(parents=True, exist_ok=True)
-        elif storage.find_file(folder):
-            raise FileExistsError("it is a file")
-    except OSError as error:
-        raise RefusedError(f"Cannot use {folder} as a folder: {storage.explain(error)}. Give another.") from error
-    return folder

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from slidelake.errors import RefusedError, suggest
 from slidelake.lake.bags import Bag
 from slidelake.lake.feature_set import FeatureSet
 from slidelake.lake.lake import Lake
@@ -16,9 +15,4 @@ def read_bag(features: str, slide_id: str, *, lake: str | Path | None = None) ->
     feature_set = FeatureSet.open(Lake(lake), features)
     if bag := feature_set.bag(slide_id):
         return bag
-    records = feature_set.records()
-    if record := records.get(slide_id):
-        raise RefusedError(
-            f"The slide {slide_id!r} has no tiles in {features!r}. {record.error or 'No tissue was found.'}"
-        )
-    raise RefusedError(f"The set {features!r} has no slide {slide_id!r}.{suggest(str(slide_id), records)}")
+    raise feature_set.lacks(slide_id)

@@ -13,6 +13,7 @@ from slidelake.arrays import Flags
 from slidelake.evaluation.truth import Labels, Times
 from slidelake.lake.lake import Lake
 from slidelake.lake.predictions import prediction_rows, write_predictions
+from slidelake.lake.prototype_names import read_names
 from slidelake.registry.registry import Registry
 from slidelake.reports.tally import tally
 from slidelake.reports.training import TEST_SUFFIX, TrainingSummary
@@ -84,7 +85,9 @@ def run_study(study: Study, lake: Lake, registry: Registry, started: float) -> T
         from slidelake.reports.training_page import Drawn, render_training_page
 
         drawn = [Drawn(s.evaluation, s.predicted) for s in scored if s.evaluation.inputs == scored[0].evaluation.inputs]
-        page = render_training_page(summary, drawn, final.shares, lineage).encode()
+        page = render_training_page(
+            summary, drawn, final.shares, read_names(lake, final.model.pooler), lineage
+        ).encode()
         run.log_file("report.html", page)
         storage.write_bytes(summary.report, page)
     return replace(summary, seconds=time.perf_counter() - started)

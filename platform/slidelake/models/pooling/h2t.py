@@ -15,15 +15,24 @@ class H2T:
 
     def __call__(self, bag: Floats, device: str = "cpu") -> Floats:
         """[N, D] to [CD]. A prototype with no tiles has zeros."""
-        directions = self.prototypes * _inverse_lengths(self.prototypes)
+        members = self.assign(bag, device).astype(np.float64)
+        shares = members / np.maximum(members.sum(axis=0), 1)
+        blocks = Blocks(bag, self.prototypes.mean(axis=0), device)
+        return blocks.weighted_sums(shares * _inverse_lengths(bag)).astype(np.float32).ravel()
+
+    def assign(self, bag: Floats, device: str = "cpu") -> Floats:
+        """[N, D] to [N, C]: 1 for the prototype that each tile points along."""
+        directions = unit_rows(self.prototypes)
         blocks = Blocks(bag, self.prototypes.mean(axis=0), device)
         # What all the directions share cannot decide between them, and would only cost digits.
         apart = (directions - directions.mean(axis=0)).T
         weights, offsets = blocks.put(apart), blocks.origin @ apart
         nearest = np.concatenate([(blocks.get(tiles @ weights) + offsets).argmax(axis=1) for tiles in blocks])
-        members = nearest[:, None] == np.arange(len(directions))
-        shares = members / np.maximum(members.sum(axis=0), 1)
-        return blocks.weighted_sums(shares * _inverse_lengths(bag)).astype(np.float32).ravel()
+        return np.asarray(nearest[:, None] == np.arange(len(directions)), np.float32)
+
+
+def unit_rows(rows: Floats, dtype: type = np.float64) -> Floats:
+    return np.asarray(rows * _inverse_lengths(rows).astype(dtype))
 
 
 def _inverse_lengths(rows: Floats) -> Floats:

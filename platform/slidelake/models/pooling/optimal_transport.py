@@ -22,8 +22,15 @@ class OptimalTransport:
     def __call__(self, bag: Floats, device: str = "cpu") -> Floats:
         """[N, D] to [CD]."""
         blocks = Blocks(bag, self.prototypes.mean(axis=0), device)
-        costs = np.sqrt(blocks.squared_distances(self.prototypes))
-        return blocks.weighted_sums(sinkhorn(-costs / self.epsilon, self.sinkhorn_steps)).astype(np.float32).ravel()
+        return blocks.weighted_sums(self._plan(blocks)).astype(np.float32).ravel()
+
+    def assign(self, bag: Floats, device: str = "cpu") -> Floats:
+        """[N, D] to [N, C]: how the plan divides each tile."""
+        plan = self._plan(Blocks(bag, self.prototypes.mean(axis=0), device))
+        return np.asarray(plan / plan.sum(axis=1, keepdims=True), np.float32)
+
+    def _plan(self, blocks: Blocks) -> Floats:
+        return sinkhorn(-np.sqrt(blocks.squared_distances(self.prototypes)) / self.epsilon, self.sinkhorn_steps)
 
 
 def sinkhorn(log_kernel: Floats, steps: int) -> Floats:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slidelake.arrays import Floats
+from slidelake.arrays import Floats, Ints
 from slidelake.models.pooling.blocks import Blocks
 
 
@@ -15,6 +15,13 @@ class ProtoCount:
 
     def __call__(self, bag: Floats, device: str = "cpu") -> Floats:
         """[N, D] to [C], of unit length."""
-        distances = Blocks(bag, self.prototypes.mean(axis=0), device).squared_distances(self.prototypes)
-        counts = np.bincount(distances.argmin(axis=1), minlength=len(self.prototypes))
+        counts = np.bincount(self._nearest(bag, device), minlength=len(self.prototypes))
         return (counts / np.linalg.norm(counts)).astype(np.float32)
+
+    def assign(self, bag: Floats, device: str = "cpu") -> Floats:
+        """[N, D] to [N, C]: 1 for each tile's nearest prototype."""
+        return np.asarray(self._nearest(bag, device)[:, None] == np.arange(len(self.prototypes)), np.float32)
+
+    def _nearest(self, bag: Floats, device: str) -> Ints:
+        distances = Blocks(bag, self.prototypes.mean(axis=0), device).squared_distances(self.prototypes)
+        return np.asarray(distances.argmin(axis=1))
