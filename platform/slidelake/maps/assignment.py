@@ -47,7 +47,7 @@ def distances(pooler: PrototypePooler, bag: Floats, device: str = "cpu") -> Floa
     prototypes = pooler.prototypes
     if isinstance(pooler, H2T):
         bag, prototypes = unit_rows(bag, np.float32), unit_rows(prototypes)
-    return Blocks(bag, prototypes.mean(axis=0), device).squared_distances(prototypes)
+    return Blocks(bag, device).squared_distances(prototypes)
 
 
 def nearest_members(apart: Floats, codes: Ints, number: int, most: int) -> Ints:

@@ -21,12 +21,12 @@ class OptimalTransport:
 
     def __call__(self, bag: Floats, device: str = "cpu") -> Floats:
         """[N, D] to [CD]."""
-        blocks = Blocks(bag, self.prototypes.mean(axis=0), device)
+        blocks = Blocks(bag, device)
         return blocks.weighted_sums(self._plan(blocks)).astype(np.float32).ravel()
 
     def assign(self, bag: Floats, device: str = "cpu") -> Floats:
         """[N, D] to [N, C]: how the plan divides each tile."""
-        plan = self._plan(Blocks(bag, self.prototypes.mean(axis=0), device))
+        plan = self._plan(Blocks(bag, device))
         return np.asarray(plan / plan.sum(axis=1, keepdims=True), np.float32)
 
     def _plan(self, blocks: Blocks) -> Floats:

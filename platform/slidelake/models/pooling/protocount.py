@@ -23,5 +23,5 @@ class ProtoCount:
         return np.asarray(self._nearest(bag, device)[:, None] == np.arange(len(self.prototypes)), np.float32)
 
     def _nearest(self, bag: Floats, device: str) -> Ints:
-        distances = Blocks(bag, self.prototypes.mean(axis=0), device).squared_distances(self.prototypes)
+        distances = Blocks(bag, device).squared_distances(self.prototypes)
         return np.asarray(distances.argmin(axis=1))
