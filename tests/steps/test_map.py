@@ -174,7 +174,7 @@ def test_mistakes_are_refused_before_anything_is_written(draw, tmp_path, slide_i
 def test_other_features_and_slide_level_vectors_are_refused(draw, home, tmp_path):
     lake = shutil.copytree(home / "lake", tmp_path / "lake")
     foreign.ingest(foreign.npy(tmp_path / "a.npy", COLOURS[0]), lake, "vectors")
-    foreign.ingest(foreign.h5(tmp_path / "a.h5", features=COLOURS, coords=grid(3, 1)), lake, "other", encoder="uni")
+    foreign.ingest(foreign.h5(tmp_path / "a.h5", features=COLOURS, coords=grid(3, 1)), lake, "other", encoder="own")
     with pytest.raises(RefusedError, match="one vector for each slide"):
         draw("a", features="vectors", lake=lake)
     with pytest.raises(RefusedError, match="fitted on other features"):

@@ -103,13 +103,13 @@ class Assignment:
         axes.set_title(f"Share of the slide{cut}", loc="left", pad=14)
         axes.set(xlim=(0, 1), ylim=(max(len(shown), 20) - 0.5, -0.5))
         labels = [
-            axes.text(0.07, row, f"{number} {short(self.names.get(number, ''), 20)}", va="center")
+            axes.text(0.06, row, f"{number} {short(self.names.get(number, ''), 28)}", va="center")
             for row, number in enumerate(shown)
         ]
         start = min(0.7, 0.1 + max(label.get_window_extent().width for label in labels) / axes.bbox.width)
         for row, number in enumerate(shown):
             length = (0.85 - start) * self.shares[number] / self.shares.max()
-            axes.barh(row, [0.05, length], 0.7, [0, start], color=np.divide(colour_of(number), 255))
+            axes.barh(row, [0.045, length], 0.7, [0, start], color=np.divide(colour_of(number), 255))
             axes.text(start + length + 0.015, row, f"{self.shares[number]:.1%}", va="center")
 
     def picks(self) -> list[Picks]:

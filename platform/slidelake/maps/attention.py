@@ -57,7 +57,7 @@ class Attention:
 
     def draw_legend(self, axes: Any) -> None:
         axes.set_axis_off()
-        bar, doublings = axes.inset_axes((0, 0.45, 0.14, 0.55)), len(_STOPS) - 1
+        bar, doublings = axes.inset_axes((0, 0.45, 0.1, 0.55)), len(_STOPS) - 1
         scale = _colours(2 ** np.linspace(0, doublings, 256)[:, None])
         bar.imshow(scale, origin="lower", aspect="auto", extent=(0, 1, 0, doublings))
         labels = ["1× or less", *(f"{stop}×" for stop in _STOPS[1:-1]), f"{_STOPS[-1]}× or more"]

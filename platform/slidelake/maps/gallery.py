@@ -48,5 +48,5 @@ def read_gallery(reader: Reader | None, recipe: Recipe, tile_px: int, corners: I
 
 def as_jpeg(image: Image.Image) -> str:
     """A data URI."""
-    image.convert("RGB").save(file := io.BytesIO(), "JPEG", quality=88, subsampling=0)
+    image.save(file := io.BytesIO(), "JPEG", quality=88, subsampling=0)
     return data_uri("jpeg", file.getvalue())

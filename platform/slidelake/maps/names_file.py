@@ -32,15 +32,17 @@ def read_names_file(location: str, pooler: PrototypePooler) -> dict[int, str]:
     header = list(map(column_key, rows.header[1]))
     if repeated := [column for column in _COLUMNS if header.count(column) > 1]:
         raise RefusedError(f"{location}, line {rows.header[0]}: two columns are named {repeated[0]}. Keep one.")
-    body = [(line, *(cells[header.index(column)] for column in _COLUMNS)) for line, cells in rows.body]
-    if (stated := {mark.lower() for *_, mark in body if mark}) != {own := identity(pooler)}:
+    body = {line: [cells[header.index(column)] for column in _COLUMNS] for line, cells in rows.body}
+    if not (stated := {mark.lower() for *_, mark in body.values() if mark}):
+        raise RefusedError(f"{location} has no row with a fingerprint. Edit the CSV file that `map` wrote.")
+    if stated != {own := identity(pooler)}:
         raise RefusedError(
-            f"{location} names other prototypes: its fingerprint is {min(stated - {own}, default='missing')!r}, and "
+            f"{location} names other prototypes: its fingerprint is {min(stated - {own})!r}, and "
             f"this model's {own!r}. Give the model that it was written for, or edit the file that `map` writes for "
             "this one."
         )
     names: dict[int, str] = {}
-    for line, number_text, text, _ in body:
+    for line, (number_text, text, _) in body.items():
         place = f"{location}, line {line}"
         number, name = _number(place, number_text, len(pooler.prototypes)), _name(place, text)
         if names.setdefault(number, name) != name:

@@ -1,11 +1,11 @@
 """The PNG: the slide, the same with a layer over it, a scale bar and a legend."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from PIL import Image
@@ -18,14 +18,14 @@ from slidelake.reports.figures import short, styled
 
 _DPI = 144
 # In the picture's pixels.
-_GAP, _HEAD, _FOOT, _LEGEND_WIDTH, _LEGEND_HEIGHT, _LEAST_WIDTH = 30, 130, 90, 520, 860, 1300
+_GAP, _HEAD, _FOOT, _LEGEND_WIDTH, _LEGEND_HEIGHT, _LEAST_WIDTH = 30, 130, 90, 620, 860, 1300
 _LEAST_RING, _LABELS_APART = 14, 30
 _BLANK = (246, 246, 246)
 
 
 def draw_map(
     layer: Layer, slide: Placed, corners: Ints, frame: Frame, ground: Image.Image | None, subtitle: str
-) -> bytes:
+) -> Image.Image:
     """The slide is grey under the layer, where its own pinks and blues would change the layer's colours."""
     colours = layer.paint(frame, corners, slide.tile_px)
     colours[frame.sums(corners, slide.tile_px, np.ones(len(corners))) < 0.5] = 0
@@ -41,11 +41,10 @@ def draw_map(
         max(top + height, _HEAD + _LEGEND_HEIGHT) + _FOOT,
     )
     with styled(), rc_context({"font.size": 10, "axes.titlesize": 11}):
-        figure = Figure((whole[0] / _DPI, whole[1] / _DPI), _DPI)
+        figure = Figure((whole[0] / _DPI, whole[1] / _DPI), _DPI, facecolor="none")
+        canvas = FigureCanvasAgg(figure)
         sheet = figure.add_axes((0, 0, 1, 1), xlim=(0, whole[0]), ylim=(whole[1], 0))
         sheet.set_axis_off()
-        for panel, (x, y) in zip(panels, places, strict=True):
-            figure.figimage(np.asarray(panel), x, whole[1] - y - height, origin="upper", zorder=-1)
         sheet.text(_GAP, 52, short(slide.slide_id, whole[0] // 22), size=15, weight="bold")
         sheet.text(_GAP, 98, short(subtitle, whole[0] // 13), size=11)
         _draw_scale(sheet, (_GAP, top + height + _GAP), frame, slide.mpp)
@@ -54,8 +53,14 @@ def draw_map(
         room = (left + width + _GAP + 10, whole[1] - _HEAD - 50 - _LEGEND_HEIGHT, _LEGEND_WIDTH, _LEGEND_HEIGHT)
         x, y, across, down = np.divide(room, whole * 2)
         layer.draw_legend(figure.add_axes((x, y, across, down)))
-        figure.savefig(file := io.BytesIO(), format="png", dpi=_DPI, pil_kwargs={"compress_level": 3})
-    return file.getvalue()
+        canvas.draw()
+        lettering = Image.fromarray(np.asarray(canvas.buffer_rgba()))
+    # Matplotlib would resample the panels, in floating point and at many times the memory.
+    picture = Image.new("RGB", lettering.size, "white")
+    for panel, place in zip(panels, places, strict=True):
+        picture.paste(panel, place)
+    picture.paste(lettering, mask=lettering)
+    return picture
 
 
 def _draw_scale(sheet: Any, start: Sequence[int], frame: Frame, mpp: float | None) -> None:

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from posixpath import basename
 
 from slidelake import storage
+from slidelake.cluster.spreading import on_threads, thread_count
 from slidelake.errors import RefusedError, SlideError
 from slidelake.lake.prototype_names import identity
 from slidelake.maps.assignment import called, colour_of
@@ -35,7 +36,9 @@ def write_prototype_files(
     pooler: PrototypePooler, title: str, names: Mapping[int, str], placer: Placer, slide_ids: Sequence[str], folder: str
 ) -> tuple[PrototypeFiles, dict[str, str]]:
     """With the slides that could not be read. A tile cannot be judged unseen, so those with no file are passed over."""
-    places = {slide_id: placer.scans.whereabouts(placer.records[slide_id]) for slide_id in slide_ids}
+    records = [placer.records[slide_id] for slide_id in slide_ids]
+    threads = thread_count(any(storage.is_remote(record.source or "") for record in records))
+    places = {record.slide_id: files for record, files in on_threads(placer.scans.whereabouts, records, threads)}
     searched = [slide_id for slide_id in slide_ids if places[slide_id]] or list(slide_ids)
     notes = []
     if missing := sum(not files for files in places.values()):

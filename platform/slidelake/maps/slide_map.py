@@ -1,12 +1,10 @@
 """One slide's three files: the picture, the page and the GeoJSON."""
 
-import io
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
 from slidelake import storage
 from slidelake.lake.bags import read_embeddings
@@ -76,13 +74,14 @@ class Mapper:
             draw_map(layer, slide, corners, frame, ground, "  ·  ".join([f"{layer.title} by {self.made_by}", *remarks]))
             for layer in layers
         ]
-        storage.write_bytes(f"{stem}.png", pictures[0])
+        with storage.writing(f"{stem}.png") as file:
+            pictures[0].save(file, "PNG", compress_level=3)
         with storage.writing(f"{stem}.geojson") as file:
             objects = write_geojson(file, layers[0].classed(), corners, slide.tile_px, origin)
         notes = [*slide.notes, *self._doubts(slide.slide_id)]
         notes += ["There are so many tiles that the GeoJSON joins like ones along each row."] * (objects < len(corners))
         sections = [
-            (Picture(layer.title, layer.caption, as_jpeg(Image.open(io.BytesIO(picture)))), strips)
+            (Picture(layer.title, layer.caption, as_jpeg(picture)), strips)
             for layer, picture, strips in zip(layers, pictures, galleries, strict=True)
         ]
         page = render(

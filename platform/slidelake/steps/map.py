@@ -30,7 +30,7 @@ class MapOptions(LakeOptions):
     out: Annotated[str | Path, Help("the folder or URI to write to", "FOLDER")]
     slides: Annotated[
         Sequence[str | Path] | str | Path,
-        Help("the slides' files, a folder or a manifest, if they have moved or were ingested", "PATH", repeated=True),
+        Help("the slides' files, a folder or a manifest, if they have moved or were ingested", "PATH"),
     ] = ()
     tile_px: Annotated[
         int | None, Ge(1), Help("a tile's side in level-0 pixels, where an ingested set does not record it", "PX")
