@@ -103,6 +103,22 @@ def few_shots(points: Sequence[FewShot], folds: Sequence[Classified]) -> Picture
     return picture
 
 
+def training_curves(losses: Sequence[Floats]) -> Picture:
+    """`losses` hold [epochs, 2] for each fold."""
+    caption = "Each fold's losses. A dot marks the lowest held-out one."
+    with drawing(picture := Picture("Training", caption)) as axes:
+        for fold, own in enumerate(losses):
+            for column, name in enumerate(("Training", "Held out")):
+                label = None if fold or np.isnan(own[:, column]).all() else name
+                axes.plot(1 + np.arange(len(own)), own[:, column], color=COLOURS[column], linewidth=0.9, label=label)
+            if np.isfinite(own[:, 1]).any():
+                axes.plot(1 + np.nanargmin(own[:, 1]), np.nanmin(own[:, 1]), "o", color=COLOURS[1], markersize=4)
+        axes.set(xlabel="Epoch", ylabel="Loss")
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.legend()
+    return picture
+
+
 def prototype_shares(shares: dict[str, Floats], by: str, names: Mapping[int, str]) -> Picture:
     """`shares` holds [cases, C] for each group. `names` are those that the user gave to prototypes."""
     shares = {name: own for name, own in shares.items() if len(own)}

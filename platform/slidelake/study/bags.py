@@ -12,7 +12,6 @@ import joblib
 import numpy as np
 
 from slidelake.arrays import Ints
-from slidelake.cluster.teams import Workers
 from slidelake.cluster.training import Fit, Job, run_fits
 from slidelake.errors import RefusedError, StoppedError
 from slidelake.evaluation.splits import deal_patients, joint_strata
@@ -29,6 +28,7 @@ from slidelake.models.mil.trained import TrainedNetwork
 from slidelake.models.predictor import Predictor
 from slidelake.models.seen import Seen
 from slidelake.models.slide_model import SlideModel
+from slidelake.models.team import Team
 from slidelake.study.cases import Cases, numbered
 from slidelake.study.design import Task
 from slidelake.study.heads import HeadFitter
@@ -162,7 +162,8 @@ class BagLearner:
         most = trained.network.most_tiles or math.inf
         capped = sum(sum(files[slide].rows for slide in slides) > most for slides in cases.slides)
         notes = [
-            f"{capped:,} of the bags have over {most:,} tiles, and the model sees a seeded sample of that many."
+            f"{capped:,} of the bags {'has' if capped == 1 else 'have'} over {most:,} tiles, "
+            "and the model sees a seeded sample."
         ] * bool(capped)
         if not len(plan.val) and self.loop.held_out:
             notes.append(
@@ -174,7 +175,7 @@ class BagLearner:
 @contextmanager
 def _prepare(
     location: str, files: list[list[DataFile]], dimension: int, plans: list[Plan]
-) -> Iterator[Callable[[int, Workers, str], Fit]]:
+) -> Iterator[Callable[[int, Team, str], Fit]]:
     with cached_bags(location, files, dimension, joblib.hash(files)) as bags:
         yield lambda number, team, device: Loop(plans[number], bags, team, device)
 

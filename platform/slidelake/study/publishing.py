@@ -78,13 +78,15 @@ def run_study(study: Study, lake: Lake, registry: Registry, started: float) -> T
             report=f"{lake.reports(study.name)}/{version}.html",
         )
         run.log_metrics(summary.flat_metrics())
+        for epoch, (trained, held_out) in enumerate([] if final.losses is None else final.losses.tolist(), 1):
+            run.log_metrics({"training_loss": trained, "held_out_loss": held_out}, epoch)
 
         from slidelake.reports.training_page import Drawn, render_training_page
 
         drawn = [Drawn(s.evaluation, s.predicted) for s in scored if s.evaluation.inputs == scored[0].evaluation.inputs]
-        page = render_training_page(
-            summary, drawn, final.shares, read_names(lake, final.model.pooler), lineage
-        ).encode()
+        drawn[0] = replace(drawn[0], losses=[fit.losses for fit in tables[study.name] if fit.losses is not None])
+        names = read_names(lake, final.model.pooler)
+        page = render_training_page(summary, drawn, final.shares, names, lineage).encode()
         run.log_file("report.html", page)
         storage.write_bytes(summary.report, page)
     study.learner.forget()

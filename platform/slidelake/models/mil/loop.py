@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,25 +22,13 @@ from slidelake.models.mil.kinds import module_of
 from slidelake.models.mil.network import Network, Step
 from slidelake.models.mil.objective import objective_of
 from slidelake.models.mil.plan import Plan
+from slidelake.models.team import Team
 
 _LEAST_PATIENCE = 150  # steps
 _AVERAGED_EPOCHS = 2
 _RAMP_STEPS = 30
 _LARGEST_GRADIENT = 5.0
 _HALF_PRECISION_FROM_TILES = 1000  # on a CPU, smaller products gain less than the casts cost
-
-
-class Team(Protocol):
-    """The workers that train one model together."""
-
-    @property
-    def rank(self) -> int: ...
-
-    @property
-    def size(self) -> int: ...
-
-    def add_up(self, values: Tensor) -> None:
-        """In place, over all of them."""
 
 
 class _Whole(nn.Module):
@@ -233,7 +221,7 @@ class Loop:
 
     def _best_epoch(self) -> int:
         """Counting from 1. It is the latest while the network warms up, and if nothing is held out."""
-        skipped = self._whole.network.warm_up
+        skipped: int = self._whole.network.warm_up
         held_out: Floats = np.array([loss for _, loss in self.losses[skipped:]])
         if not np.isfinite(held_out).any():
             return len(self.losses)
@@ -252,5 +240,5 @@ def _copies(named: Mapping[str, Any]) -> dict[str, Tensor]:
 
 def _has_bfloat16(device: str) -> bool:
     if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
