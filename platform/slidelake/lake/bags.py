@@ -2,6 +2,8 @@
 
 import json
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -103,8 +105,25 @@ def read_record(tiles_location: str, path: str) -> SlideRecord | None:
 
 def read_embeddings(tiles_location: str, file: DataFile) -> NDArray[np.float32]:
     """[N, D], and nothing else, on this thread alone."""
-    try:
+    with _blaming(file):
         return parquet.read_matrix(tiles_location, file.path)
+
+
+def read_coords(tiles_location: str, file: DataFile) -> NDArray[np.int64] | None:
+    """As `Bag.coords`, without reading the embeddings."""
+    with _blaming(file):
+        return _coords(parquet.read_columns(tiles_location, file.path, ["x", "y"]))
+
+
+def _coords(rows: pa.Table) -> NDArray[np.int64] | None:
+    placed = "x" in rows.column_names and not rows["x"].null_count
+    return np.stack([rows["x"].to_numpy(), rows["y"].to_numpy()], axis=1) if placed else None
+
+
+@contextmanager
+def _blaming(file: DataFile) -> Iterator[None]:
+    try:
+        yield
     except parquet.DamagedError as error:
         raise SlideError(
             f"The features of {file.first_id!r} are lost: {error}. Restore that file, or `remove` the slide and "
@@ -118,6 +137,4 @@ def read_bag_file(tiles_location: str, path: str) -> Bag:
     file = parquet.open_file(tiles_location, path)
     rows = file.read([name for name in file.schema_arrow.names if name != "slide_id"])
     values = parquet.to_matrix(rows["embedding"])
-    placed = "x" in rows.column_names and not rows["x"].null_count
-    coords = np.stack([rows["x"].to_numpy(), rows["y"].to_numpy()], axis=1) if placed else None
-    return Bag(values, coords, json.loads(file.metadata.metadata[_RECORD_KEY])["tile_px"])
+    return Bag(values, _coords(rows), json.loads(file.metadata.metadata[_RECORD_KEY])["tile_px"])

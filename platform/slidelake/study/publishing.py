@@ -13,6 +13,7 @@ from slidelake.arrays import Flags
 from slidelake.evaluation.truth import Labels
 from slidelake.lake.lake import Lake
 from slidelake.lake.predictions import prediction_rows, write_predictions
+from slidelake.lake.prototype_names import read_names
 from slidelake.registry.registry import Registry
 from slidelake.reports.training import TEST_SUFFIX, TrainingSummary
 from slidelake.study.cases import Cases
@@ -84,7 +85,8 @@ def run_study(study: Study, lake: Lake, registry: Registry, started: float) -> T
 
         drawn = [Drawn(s.evaluation, s.predicted) for s in scored if s.evaluation.inputs == scored[0].evaluation.inputs]
         drawn[0] = replace(drawn[0], losses=[fit.losses for fit in tables[study.name] if fit.losses is not None])
-        page = render_training_page(summary, drawn, final.shares, lineage).encode()
+        names = read_names(lake, final.model.pooler)
+        page = render_training_page(summary, drawn, final.shares, names, lineage).encode()
         run.log_file("report.html", page)
         storage.write_bytes(summary.report, page)
     study.learner.forget()
