@@ -77,7 +77,7 @@ def test_hazard_ratios_baselines_and_the_log_rank_test_are_scikit_survivals(seed
     model = CoxPHSurvivalAnalysis(ties="breslow").fit(risks[:, None], outcomes)
     ratio, beta = hazards.hazard_ratio(truth, risks), model.coef_[0]
     assert np.log(ratio.value) == pytest.approx(beta, abs=1e-4)
-    around = [hazards.log_likelihood(truth, risks * (beta + step)) for step in (-1e-3, 0, 1e-3)]
+    around = [-hazards.PartialLikelihood(truth)(risks[:, None] * (beta + step))[0] for step in (-1e-3, 0, 1e-3)]
     assert np.log(ratio.high / ratio.value) == pytest.approx(1.96 / np.sqrt(-np.diff(around, 2)[0] * 1e6), rel=1e-3)
     assert hazards.cumulative_hazard(truth, risks * beta, 3) == pytest.approx(model.cum_baseline_hazard_(3))
     assert hazards.log_rank(truth, risks > 0) == pytest.approx(compare_survival(outcomes, risks > 0)[1])

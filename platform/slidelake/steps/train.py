@@ -142,7 +142,7 @@ def train(options: TrainOptions) -> TrainingSummary:
 
 def _pooled_learner(options: TrainOptions, source: "Source", registry: "Registry") -> "Learner":
     from slidelake.models.heads.kinds import HEADS
-    from slidelake.study.heads import HeadFitter
+    from slidelake.study.heads import HeadFitter, MixtureSettings
     from slidelake.study.pooled import PooledLearner
     from slidelake.study.pooling import choose_pooling
 
@@ -151,8 +151,10 @@ def _pooled_learner(options: TrainOptions, source: "Source", registry: "Registry
         outcome = "survival" if options.time else "a label"
         raise RefusedError(f"--model {options.model} does not predict {outcome}. These do: {', '.join(suited)}.")
     head, pooling = HEADS[options.model], choose_pooling(source, options.pool, registry)
-    head_settings, pooling_settings = read_settings(options.set, head.module.Settings, pooling.settings_type)
-    return PooledLearner(source, pooling, pooling_settings, HeadFitter(head, head_settings, options.seed))
+    kinds = [head.module.Settings, pooling.settings_type, *[MixtureSettings] * pooling.is_panther]
+    head_settings, pooling_settings, *mixture = read_settings(options.set, *kinds)
+    heads = HeadFitter(head, head_settings, options.seed, any(each.mixture_mean for each in mixture))
+    return PooledLearner(source, pooling, pooling_settings, heads)
 
 
 def _bag_learner(options: TrainOptions, source: "Source", registry: "Registry", lake: "Lake") -> "Learner":

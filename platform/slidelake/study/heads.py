@@ -19,10 +19,17 @@ from slidelake.study.learner import fit_outcome
 
 
 @dataclass(frozen=True)
+class MixtureSettings:
+    mixture_mean: bool = True
+    """Whether a head on PANTHER's vector also gets the mean of its mixture."""
+
+
+@dataclass(frozen=True)
 class HeadFitter:
     kind: HeadKind
     settings: Any
     seed: int
+    mixture_mean: bool = False
 
     def fit(
         self, cases: Cases, task: Task, arm: str, vectors: Floats, mixture: tuple[int, int] | None = None
@@ -35,6 +42,7 @@ class HeadFitter:
             None if arm == "clinical" else used[: len(train)],
             {} if arm == "image" else cases.columns(train),
             each_feature=not self.kind.by_distance,
+            dimension=mixture[1] if mixture and self.mixture_mean else 0,
         )
         rotation = Rotation(inputs(used, cases.columns(rows)), self.seed)
 

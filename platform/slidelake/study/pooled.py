@@ -42,7 +42,8 @@ class PooledLearner:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return asdict(self.heads.settings) | asdict(self.pooling_settings)
+        mixture = {"mixture_mean": self.heads.mixture_mean} if self.pooling.is_panther else {}
+        return asdict(self.heads.settings) | asdict(self.pooling_settings) | mixture
 
     @property
     def seen(self) -> Seen:

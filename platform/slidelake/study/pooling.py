@@ -12,6 +12,7 @@ from slidelake.cluster.pooling import pool_bags, sample_tiles
 from slidelake.errors import RefusedError
 from slidelake.models.pooling import fitting
 from slidelake.models.pooling.mean import Mean
+from slidelake.models.pooling.panther import Panther
 from slidelake.models.pooling.pooler import Pooler
 from slidelake.models.seen import Seen
 from slidelake.registry.registry import Registry
@@ -32,6 +33,10 @@ class Pooling:
     @property
     def per_fold(self) -> bool:
         return self.name is not None and self.pooler is None
+
+    @property
+    def is_panther(self) -> bool:
+        return self.name == "panther" or isinstance(self.pooler, Panther)
 
     @property
     def settings_type(self) -> Any:

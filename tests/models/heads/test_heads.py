@@ -14,7 +14,7 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
 from slidelake.errors import RefusedError
-from slidelake.evaluation.hazards import log_likelihood
+from slidelake.evaluation.hazards import PartialLikelihood
 from slidelake.evaluation.splits import inner_checks
 from slidelake.evaluation.truth import Labels, Times
 from slidelake.models.heads import cox, knn, linear, mlp, ridge, simpleshot
@@ -59,7 +59,7 @@ def test_linear_is_scikit_learns_logistic_regression(seed, width, classes, penal
 
 @settings(max_examples=10)
 @given(seeds, widths, st.sampled_from([0.3, 30]))
-def test_cox_is_the_ridge_model_of_the_plain_solver(seed, width, penalty):
+def test_cox_is_scikit_survivals_ridge_model(seed, width, penalty):
     inputs, others, _ = data(seed, width)
     truth = survival(seed, inputs)
     head = cox.fit(training(inputs, truth), cox.Settings(penalty))
@@ -134,7 +134,7 @@ def test_the_survival_losses_follow_their_formulas(seed):
     times, events, risks = torch.tensor(truth.times), torch.tensor(truth.events), inputs[:, 0]
     terms = [risks[i] - np.log(np.exp(risks[truth.times >= truth.times[i]]).sum()) for i in np.flatnonzero(events)]
     assert cox_loss(logits[:, 0], times, events).item() == pytest.approx(-np.mean(terms), rel=1e-5)
-    assert log_likelihood(truth, risks) == pytest.approx(np.sum(terms), rel=1e-5)
+    assert PartialLikelihood(truth)(risks[:, None])[0] == pytest.approx(-np.sum(terms), rel=1e-5)
     bins, chances = np.arange(60) % 4, logits.sigmoid().numpy()
     likelihoods = [
         (1 - h[:y]).prod() * (h[y] if event else 1 - h[y]) for h, y, event in zip(chances, bins, events, strict=True)

@@ -4,9 +4,10 @@ With a ridge penalty the weights lie in the span of the training cases. So 32,78
 exactly 800 components, and every fit after the one rotation is small.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -59,11 +60,43 @@ def _eigen(products: Floats) -> tuple[Floats, Floats]:
     return values[kept].clip(min=1e-30).astype(np.float32), vectors[:, kept].astype(np.float32)
 
 
-def best_penalty(losses: Iterable[float]) -> float:
-    """`losses` are the held-out ones along PENALTIES. It is read only until they have clearly turned."""
+class Loss(Protocol):
+    def __call__(self, outputs: Floats) -> tuple[float, Floats, float]:
+        """For outputs [S, K]: the loss, its gradient [S, K], and its mean second derivative in one output."""
+
+
+def path(values: Floats, outputs: int, loss: Loss, penalties: Iterable[float], *, bias: bool) -> Iterator[Floats]:
+    """For each penalty the weights [R, K] with the least loss + penalty / 2 x |weights|², starting from the last.
+
+    With `bias`, the last column of `values` is of ones, and is not penalised.
+    """
+    from scipy.optimize import minimize
+
+    weights = np.zeros((values.shape[1], outputs))
+    penalised = (np.arange(values.shape[1]) < values.shape[1] - bias)[:, None]
+    squares = np.einsum("sr,sr->r", values, values)[:, None]
+
+    def objective(flat: Floats, ridge: Floats, step: Floats) -> tuple[float, Floats]:
+        weights = flat.reshape(-1, outputs) * step
+        value, slopes, _ = loss(values @ weights.astype(np.float32))
+        slope = values.T @ slopes.astype(np.float32) + ridge * weights
+        return value + (ridge * weights**2).sum() / 2, (slope * step).ravel()
+
+    for penalty in penalties:
+        # The components are orthogonal, so this is nearly the inverse root of the curvature, and few steps are needed.
+        ridge = penalty * penalised
+        step = (squares * max(1e-3, loss(values @ weights.astype(np.float32))[2]) + ridge) ** -0.5
+        limits = {"ftol": 1e-7, "gtol": 1e-4, "maxiter": 500}
+        found = minimize(objective, (weights / step).ravel(), (ridge, step), "L-BFGS-B", jac=True, options=limits)
+        weights = found.x.reshape(-1, outputs) * step
+        yield weights.astype(np.float32)
+
+
+def best_penalty(held_out: Iterable[Iterable[float]]) -> float:
+    """`held_out` has each check's losses along PENALTIES. They are read only until their sum has clearly turned."""
     seen: list[float] = []
-    for loss in losses:
-        seen.append(loss)
+    for losses in zip(*held_out, strict=True):
+        seen.append(sum(losses))
         if len(seen) > np.argmin(seen) + _PATIENCE:
             break
     return float(PENALTIES[np.argmin(seen)])

@@ -14,11 +14,13 @@ from slidelake.arrays import Floats
 Array = Any
 """NumPy's or PyTorch's."""
 
-# A block stays in a core's own cache, and with 16 prototypes OpenBLAS multiplies it without repacking it.
+# A stack of blocks stays in a core's own cache, and with 16 prototypes OpenBLAS multiplies each without repacking.
 _CACHED_VALUES = 60 << 10
+# Several blocks go through each call, since threads that make many short calls queue for the interpreter.
+_STACKED = 4
 _SMALL_BAG_VALUES = 1 << 17
 _CACHE_LINE = 64
-_RECENT_TERMS = 16
+_RECENT_TERMS = 8
 _ORIGIN_TILES = 32
 _DEVICE_VALUES = 1 << 24
 
@@ -42,14 +44,15 @@ class Blocks:
         self._dtype = np.float32 if device == "cpu" and bag.size > _SMALL_BAG_VALUES else self.library.float64
 
     def __iter__(self) -> Iterator[Array]:
-        """Each block, [B, D], is the caller's to overwrite, and lasts until the next."""
-        origin = self.put(self.origin)
-        room = self._empty(self._bag[: self._rows].shape)
-        for start in range(0, len(self._bag), self._rows):
-            tiles = self._bag[start : start + self._rows]
+        """Each stack of G blocks, [G, B, D], is the caller's to overwrite, and lasts until the next."""
+        origin, most = self.put(self.origin), self._rows * (_STACKED if self.library is np else 1)
+        room = self._empty(self._bag[:most].shape)
+        for start in range(0, len(self._bag), most):
+            tiles = self._bag[start : start + most]
             if self.library is not np:
                 tiles = self.library.tensor(np.ascontiguousarray(tiles), device=self._device)
-            yield self.library.subtract(tiles, origin, out=room[: len(tiles)])
+            shifted = self.library.subtract(tiles, origin, out=room[: len(tiles)])
+            yield shifted.reshape(-1, self._rows if len(tiles) == most else len(tiles), tiles.shape[1])
 
     def put(self, values: Floats) -> Array:
         """`values`, where the blocks are and in their precision."""
@@ -64,7 +67,8 @@ class Blocks:
         """From each tile to each of `points`, [C, D], as [N, C]."""
         points = points.astype(np.float64) - self.origin
         doubled = self.put(2 * points).T
-        parts = [self.get((tiles * tiles).sum(axis=1, keepdims=True) - tiles @ doubled) for tiles in self]
+        stacks = (self.get((tiles * tiles).sum(axis=2, keepdims=True) - tiles @ doubled) for tiles in self)
+        parts = [part for stack in stacks for part in stack]
         distances: Floats = np.maximum(np.concatenate(parts) + (points**2).sum(axis=1), 0)
         return distances
 
@@ -72,8 +76,8 @@ class Blocks:
         """[N, C] to [C, D], of the tiles as they were given."""
         sums, start = Total(self), 0
         for tiles in self:
-            sums.add(self.put(weights[start : start + len(tiles)]).T @ tiles)
-            start += len(tiles)
+            own = weights[start : (start := start + math.prod(tiles.shape[:2]))]
+            sums.add(self.put(own.reshape(*tiles.shape[:2], -1)).mT @ tiles)
         return np.asarray(sums.get() + np.outer(weights.sum(axis=0), self.origin))
 
     def _empty(self, shape: tuple[int, ...]) -> Array:
@@ -93,10 +97,11 @@ class Total:
         self._recent: Array = 0
         self._earlier: Any = np.float64(0)
 
-    def add(self, term: Array) -> None:
+    def add(self, terms: Array) -> None:
+        """One for each block of a stack."""
         if self._terms == _RECENT_TERMS:
             self._earlier, self._recent, self._terms = self.get(), 0, 0
-        self._recent += term
+        self._recent += terms.sum(axis=0)
         self._terms += 1
 
     def get(self) -> Floats:

@@ -27,7 +27,8 @@ class H2T:
         # What all the directions share cannot decide between them, and would only cost digits.
         apart = directions - directions.mean(axis=0)
         weights, offsets = blocks.put(apart).T, apart @ blocks.origin
-        nearest = np.concatenate([(blocks.get(tiles @ weights) + offsets).argmax(axis=1) for tiles in blocks])
+        stacks = ((blocks.get(tiles @ weights) + offsets).argmax(axis=2) for tiles in blocks)
+        nearest = np.concatenate([stack.ravel() for stack in stacks])
         return np.asarray(nearest[:, None] == np.arange(len(directions)), np.float32)
 
 

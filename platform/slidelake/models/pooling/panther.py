@@ -44,7 +44,7 @@ class Panther:
         """[N, D] to [N, C]: each tile's responsibilities in the last E-step."""
         blocks = Blocks(bag, device)
         steps = _expect(blocks, self._fit(blocks, self.em_steps - 1))
-        return np.concatenate([blocks.get(q).T for _, q in steps], dtype=np.float32)
+        return np.concatenate([part.T for _, q in steps for part in blocks.get(q)], dtype=np.float32)
 
     def shares(self, vectors: Floats) -> Floats:
         """[S, C + 2CD] to [S, C]."""
@@ -72,25 +72,25 @@ class Panther:
 
 
 def _expect(blocks: Blocks, mixture: _Mixture) -> Iterator[tuple[Array, Array]]:
-    """Each block of tiles, [B, D], with its responsibilities q, [C, B]."""
+    """Each stack of tiles, [G, B, D], with its responsibilities q, [G, C, B]."""
     shares, means, variances = mixture
     constant = blocks.put(np.log(shares) - 0.5 * (np.log(variances) + means**2 / variances).sum(axis=1))[:, None]
     linear = blocks.put(means / variances)
     # Where the components have the same variances, as in the first step, the softmax cancels the term in x².
     quadratic = blocks.put(-0.5 / variances) if (variances != variances[0]).any() else None
     for tiles in blocks:
-        logits = linear @ tiles.T + constant
+        logits = linear @ tiles.mT + constant
         if quadratic is not None:
-            logits += quadratic @ (tiles * tiles).T
-        logits -= blocks.library.amax(logits, axis=0)
+            logits += quadratic @ (tiles * tiles).mT
+        logits -= blocks.library.amax(logits, axis=1, keepdims=True)
         q = blocks.library.exp(logits.clip(min=_NEGLIGIBLE))
-        yield tiles, q / q.sum(axis=0)
+        yield tiles, q / q.sum(axis=1, keepdims=True)
 
 
 def _maximise(blocks: Blocks, assigned: Iterator[tuple[Array, Array]], prior: _Mixture, tau: float) -> _Mixture:
     of_ones, of_tiles, of_squares = Total(blocks), Total(blocks), Total(blocks)
     for tiles, q in assigned:
-        of_ones.add(q.sum(axis=1, keepdims=True))
+        of_ones.add(q.sum(axis=2, keepdims=True))
         of_tiles.add(q @ tiles)
         tiles *= tiles
         of_squares.add(q @ tiles)
