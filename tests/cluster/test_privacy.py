@@ -16,6 +16,7 @@ from tests.bags import tile_counts
 from tests.commands import extracting, run
 from tests.data import need
 from tests.files import small_slide
+from tests.studies import planted, predictions
 
 NAMESPACE = ("unshare", "--map-root-user", "--net")
 # Both ends of the link are inside. The route only gives Ray an outward interface to be tempted by.
@@ -24,16 +25,14 @@ ip link set out up && ip link set end up && ip route add default via 192.0.2.1 &
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
-@pytest.mark.service
-def test_a_first_extraction_binds_and_contacts_only_loopback(tmp_path, lake):
+def check_only_loopback(tmp_path, *words):
     need(shutil.which("strace") and shutil.which("ip"), "strace and iproute2")
     need(subprocess.run([*NAMESPACE, "true"]).returncode == 0, "network namespaces")
-    Encoder.resolve(CATALOGUE["dinov2-small"])
     trace, home = tmp_path / "trace", tmp_path / "home"
     home.mkdir()
     strace = ("strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=bind,connect,sendto,sendmsg", "-s", "0", "-o", trace)
     run(
-        *extracting(small_slide(tmp_path / "a.svs"), lake),
+        *words,
         before=(*NAMESPACE, "sh", "-c", SET_UP, "sh", *strace),
         HOME=home,
         XDG_CACHE_HOME=tmp_path / "cache",
@@ -43,8 +42,22 @@ def test_a_first_extraction_binds_and_contacts_only_loopback(tmp_path, lake):
     calls = re.findall(r'(\w+)\(.*(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text())
     assert {("bind", "127.0.0.1")} <= set(calls)
     assert {call for call in calls if call[1] not in LOOPBACK} == set()
-    assert tile_counts(lake) == {"a": 4}
     assert list(home.iterdir()) == []
+
+
+@pytest.mark.service
+def test_a_first_extraction_binds_and_contacts_only_loopback(tmp_path, lake):
+    Encoder.resolve(CATALOGUE["dinov2-small"])
+    check_only_loopback(tmp_path, *extracting(small_slide(tmp_path / "a.svs"), lake))
+    assert tile_counts(lake) == {"a": 4}
+
+
+@pytest.mark.service
+def test_so_does_a_team_of_training_workers_with_its_registry(tmp_path, lake):
+    planted(lake, 20)
+    words = ["--features", "s", "--cohort", "c", "--label", "kind", "--model", "abmil", "--name", "m", "--folds", 2]
+    check_only_loopback(tmp_path, "train", *words, "--workers", 2, "--together", "--set", "epochs=1", "--lake", lake)
+    assert len(predictions(lake)) == 25
 
 
 def test_workers_see_the_users_home_and_the_caller_gets_its_environment_back():

@@ -10,7 +10,7 @@ from tests.mosaics import TILE, assemble, write_cohort
 @pytest.mark.full
 @pytest.mark.timeout(1800)
 def test_from_pixels_to_a_prediction_attention_finds_tumour_in_2_percent_of_the_tiles(tmp_path, lake, cluster):
-    training, tested = assemble(tmp_path / "training", 28, tested=False), assemble(tmp_path / "new", 12, tested=True)
+    training, tested = assemble(tmp_path / "training", 60, tested=False), assemble(tmp_path / "new", 12, tested=True)
     slidelake.extract(tmp_path / "training", encoder="dinov2-small", name="s", lake=lake)
     slidelake.cohort(write_cohort(tmp_path / "cohort.csv", training), name="c", lake=lake)
     slidelake.train(features="s", cohort="c", label="label", model="abmil", name="m", lake=lake)

@@ -153,7 +153,7 @@ def test_an_external_cohort_is_scored_by_the_registered_model_without_its_patien
         assert tested == predicted and not tested["seen"]
 
 
-def test_patients_that_a_pooler_saw_are_not_scored(lake):
+def test_patients_that_a_pooler_saw_are_not_scored(lake, study):
     pretrain = {"features": "s", "name": "proto", "set": "prototypes=2", "lake": lake}
     slidelake.pretrain("panther", cohort="c", where="slide_id < 's040' AND slide_id LIKE '%a'", **pretrain)
     direct, found = train(lake, pool="proto"), predictions(lake)
@@ -163,16 +163,41 @@ def test_patients_that_a_pooler_saw_are_not_scored(lake):
     assert slidelake.predict("m", features="s", name="p", lake=lake).slides == 100
     train(lake, pool="proto", keep_leaks=True)
     assert [row["seen"] for row in predictions(lake)] == [True] * 50 + [False] * 50
-    slidelake.pretrain("panther", **pretrain)
+
+    # Under the same name and version, other prototypes. They know these patients by their slides alone.
+    slidelake.remove("models.proto", all=True, lake=lake)
+    add_cohort(lake, [{"slide_id": slide, "x": 1} for slide in study[1] if slide.endswith("a")], "first")
+    slidelake.pretrain("panther", cohort="first", **pretrain)
     with pytest.raises(RefusedError, match="fitted on every patient"):
-        train(lake, pool="proto")
+        train(lake, pool="proto", label="coin", where="slide_id LIKE '%b'")
+    with pytest.raises(RefusedError, match="has since been deleted"):
+        train(lake, embeddings="e")
+
+
+def test_a_slide_in_both_cohorts_is_a_leak_whatever_its_patient_is_called(lake, study):
+    add_cohort(lake, [row | {"case_id": row["slide_id"]} for row in study[2] if row["arm"] == "b"], "renamed")
+    summary = train(lake, label="coin", model="knn", set="k=1", test_cohort="renamed")
+    assert summary.leaked_patients == 20 and headline(summary, "test") < 0.8
+    assert "The test cohort has only" in str(summary)
+
+
+def test_gaps_in_covariates_and_total_confounding_are_told(lake, study):
+    gapped = [
+        row | {"site": row["kind"], "smokes": ("", "no", "yes")[at % 3], "mutated": "yes" * row["coin"]}
+        for at, row in enumerate(study[2])
+    ]
+    add_cohort(lake, gapped)
+    told = str(train(lake, covariates="smokes", shots=1))
+    assert "34 of smokes" in told and "The score may come from recognising sites" in told
+    with pytest.raises(RefusedError, match="mutated is blank or else 'yes'"):
+        train(lake, covariates="mutated")
 
 
 def test_few_patients_and_few_events_are_said_plainly(lake, study):
-    assert "has only 6 patients. That is too few" in str(train(lake, where="case_id < 'p012'"))
+    assert "has only 6 patients with kind 'benign'. That is too few" in str(train(lake, where="case_id < 'p012'"))
     add_cohort(lake, [row | {"died": int(row["case_id"] in ("p005", "p006", "p007"))} for row in study[2]])
     summary = train(lake, model="cox", **SURVIVAL)
-    assert "events. That is too few" in str(summary) and "of the 5 folds have an event" in str(summary)
+    assert "events. That is too few" in str(summary) and "of the 5 folds by patient have an event" in str(summary)
 
 
 def test_hostile_text_stays_text_in_the_report(lake, study):
@@ -191,7 +216,7 @@ def test_hostile_text_stays_text_in_the_report(lake, study):
         ({"where": "kind = 'tumour'"}, "only the class 'tumour'"),
         ({"where": "nothing = 1"}, "not a condition"),
         ({"where": "case_id < 'p008'"}, "8 patients are too few for 5 folds"),
-        ({"group_by": "kind"}, "No fold has two classes"),
+        ({"group_by": "kind"}, "None of the 2 folds by kind has two classes"),
         ({"classes": "benign,tumor"}, "'tumour', which --classes lacks. Did you mean 'tumor'"),
         ({"covariates": "kind"}, "kind cannot be a covariate"),
         ({"model": "cox"}, "does not predict a label"),

@@ -13,9 +13,9 @@ from slidelake.errors import RefusedError
 from slidelake.models.mil.loop import Loop
 from slidelake.registry.registry import Registry
 from tests.commands import Running, run, title
-from tests.studies import SURVIVAL, add_bags, planted, predictions, train
+from tests.studies import SURVIVAL, add_bags, add_cohort, planted, predictions, train
 
-QUICK = {"model": "abmil", "folds": 2, "set": {"epochs": 8, "hidden": 32, "attention": 8}}
+QUICK = {"model": "abmil", "folds": 2, "set": {"epochs": 8, "hidden": 32, "attention": 8, "learning_rate": 0.01}}
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +58,30 @@ def test_survival_with_covariates_takes_a_patients_slides_as_one_bag(lake, study
 def test_several_labels_share_a_network(lake):
     summary = train(lake, **QUICK | {"model": "clam-mb"}, label=["kind", "grade"], adversary="hospital")
     assert all(own["auc"].value > 0.75 for own in summary.evaluations[0].by_label.values())
+
+
+def test_a_covariate_that_tells_all_is_not_lost_beside_the_image(lake, study):
+    add_cohort(lake, [row | {"marker": row["coin"] + at / 1000} for at, row in enumerate(study[2])])
+    summary = train(lake, model="abmil", folds=2, label="coin", covariates="marker", set={"epochs": 3})
+    assert summary.metrics["auc"].value > 0.97
+
+
+def test_an_initial_models_last_layer_is_kept_only_for_the_same_question(lake):
+    train(lake, **QUICK, where="arm = 'a'", name="first")
+    still = QUICK | {"where": "arm = 'b'", "init": "first", "set": {"epochs": 1, "learning_rate": 1e-9}}
+    first = Registry(str(lake)).load("first").model.pooler.state
+    for classes, kept in (("benign,tumour", True), ("tumour,benign", False)):
+        train(lake, **still, classes=classes)
+        state = Registry(str(lake)).load("m").model.pooler.state
+        same = {
+            name: np.allclose(state[name], first[name], atol=1e-5) for name in ("tiles.0.weight", "classifier.weight")
+        }
+        assert same == {"tiles.0.weight": True, "classifier.weight": kept}
+
+
+def test_too_few_events_are_not_held_out(lake, study):
+    add_cohort(lake, [row | {"died": int(row["case_id"] < "p006")} for row in study[2]])
+    assert "held out for stopping, so all 8 epochs ran" in str(train(lake, **QUICK, **SURVIVAL))
 
 
 def test_a_cap_on_tiles_is_recorded(lake):
@@ -115,6 +139,19 @@ def test_a_killed_worker_and_then_a_killed_driver_change_nothing(lake):
     assert running.finish().survivors() == []
     run(*words, "m")
     assert positive(lake) == positive(lake, "whole")
+
+
+@pytest.mark.full
+def test_ctrl_c_and_a_damaged_file_are_told_as_such_on_ray(lake):
+    words = ["train", "--lake", lake, "--features", "s", "--cohort", "c", "--label", "kind", "--model", "abmil"]
+    words += ["--workers", 2, "--set", "epochs=1000", "--set", "held_out=0", "--name", "m"]
+    running = Running(*words)
+    running.wait_for(lambda: list(lake.glob("_checkpoints/m/*/*.epochs")))
+    running.process.send_signal(signal.SIGINT)
+    assert (running.finish().code, running.survivors()) == (130, [])
+    assert "Run the same command" in running.stderr
+    next(lake.glob("tiles/s/*.parquet")).write_bytes(b"lost")
+    assert "are lost" in run(*words, "--seed", 1, code=1, XDG_CACHE_HOME=lake.parent).stderr
 
 
 @pytest.mark.parametrize(

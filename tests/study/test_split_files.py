@@ -49,6 +49,14 @@ def test_val_tunes_and_is_not_fitted_on_and_spelling_does_not_matter(lake, study
     assert found[0] == pytest.approx(found[1], abs=1e-3)
 
 
+def test_ids_in_another_case_or_padded_by_pandas_are_found_and_unlisted_slides_counted(lake, study, tmp_path):
+    slides = study[1]
+    path = clam(tmp_path / "a.csv", map(str.upper, slides[:50]), [], [f"{slide}.0" for slide in slides[75:]])
+    summary = train(lake, splits=path)
+    assert (summary.unmatched_in_splits, summary.evaluations[0].slides) == ([], 25)
+    assert "No split lists 25 slides" in str(summary)
+
+
 def test_panthers_folders_give_patients(lake, study, tmp_path):
     for fold in range(2):
         (folder := tmp_path / "splits" / f"k={fold}").mkdir(parents=True)

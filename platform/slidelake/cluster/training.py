@@ -8,10 +8,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -28,6 +29,7 @@ RAY_FROM_SECONDS = 90
 CHECKPOINT_SECONDS = 5.0
 
 _RESTARTS = 3
+_STARTS = 9  # each waits a minute for room
 
 
 class Fit(Protocol):
@@ -90,6 +92,8 @@ def plan_workers(nodes: list[Node], job: Job) -> tuple[int, dict[str, int]]:
     """How many workers, and what each takes: a GPU if there are any, and an equal share of the cores."""
     gpus, cores = sum(node.gpus for node in nodes), sum(node.cores for node in nodes)
     room = gpus or cores
+    if not room:
+        raise RefusedError("The Ray cluster has no CPUs to train with. Add a worker node.")
     if (job.workers or 1) > room:
         raise RefusedError(
             f"--workers {job.workers} needs as many {'GPUs' if gpus else 'cores'}, and there are {room}."
@@ -105,25 +109,35 @@ def plan_workers(nodes: list[Node], job: Job) -> tuple[int, dict[str, int]]:
 def _on_ray(job: Job) -> None:
     from slidelake.cluster.session import ray_session
 
+    job.checkpoints.keep_failure("")
     with ray_session(), tempfile.TemporaryDirectory(prefix="slidelake-") as scratch:
         from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
         count, resources = plan_workers(cluster_nodes(), job)
         device = "cuda" if "GPU" in resources else "cpu"
+        limits = FailureConfig(max_failures=_RESTARTS, controller_failure_limit=_STARTS)
         trainer = DataParallelTrainer(
             partial(_worker, job, device, max(1, resources["CPU"]), CHECKPOINT_SECONDS),
             scaling_config=ScalingConfig(num_workers=count, use_gpu=device == "cuda", resources_per_worker=resources),
-            run_config=RunConfig(storage_path=scratch, failure_config=FailureConfig(max_failures=_RESTARTS)),
+            run_config=RunConfig(storage_path=scratch, failure_config=limits),
         )
-        try:
-            trainer.fit()
-        except TrainingFailedError as error:
-            failures = list(getattr(error, "worker_failures", {}).values())
-            if own := next((failure for failure in failures if isinstance(failure, SlidelakeError)), None):
-                raise own from error
-            lines = str(failures[0] if failures else error).strip().splitlines() or [""]
-            raise StoppedError(f"The training workers kept failing: {lines[0]}") from error
+        # Ray Train would take over Ctrl-C for good, and answer it by exiting as if all were well.
+        with patch.object(trainer, "_register_sigint_handler") as registered:
+            try:
+                trainer.fit()
+            except TrainingFailedError as error:
+                cause = next(iter(getattr(error, "worker_failures", {}).values()), error)
+                raise StoppedError(
+                    f"The {count} training workers, each with {resources}, kept failing or found no room. "
+                    f"Try fewer with --workers. Ray says: {str(cause).strip().splitlines()[0]}"
+                ) from error
+            except KeyboardInterrupt:
+                for call in registered.call_args_list:  # on a cluster that lives on, the workers would too
+                    call.args[0].abort.remote()
+                raise
+    if failure := job.checkpoints.failure:
+        raise StoppedError(failure)
 
 
 def _worker(job: Job, device: str, threads: int, checkpoint_seconds: float) -> None:
@@ -132,11 +146,15 @@ def _worker(job: Job, device: str, threads: int, checkpoint_seconds: float) -> N
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     torch.set_num_threads(threads)
-    with ExitStack() as stack:
-        if job.together:
-            _work(job, range(job.fits), stack.enter_context(joined(rank, size, device)), device, checkpoint_seconds)
-        else:
-            _work(job, range(rank, job.fits, size), Team(), device, checkpoint_seconds)
+    if job.checkpoints.failure:  # it would only happen again
+        return
+    numbers = range(job.fits) if job.together else range(rank, job.fits, size)
+    try:
+        with joined(rank, size, device) if job.together else nullcontext(Team()) as team:
+            _work(job, numbers, team, device, checkpoint_seconds)
+    except SlidelakeError as error:
+        job.checkpoints.keep_failure(str(error))
+        raise  # which stops the others
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Means over folds, with intervals from resampling patients."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,10 +55,6 @@ def resample(folds: Sequence[Predicted], patients: Ints, seed: int) -> Draws:
         for weights in _weights(len(scored), len(places), seed)
     ]
     return {name: np.block([[part[f][name] for part in parts] for f in range(len(folds))]) for name in parts[0][0]}
-
-
-def scores(draws: Mapping[str, Floats]) -> dict[str, Score]:
-    return {name: Score.of(values) for name, values in draws.items()}
 
 
 def _weights(patients: int, cases: int, seed: int) -> Iterator[Floats]:

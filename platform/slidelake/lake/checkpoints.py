@@ -32,6 +32,15 @@ class Checkpoints:
     def keep_result(self, fit: int, result: Mapping[str, Tensor]) -> None:
         storage.write_bytes(f"{self.location}/{fit}.{_DONE}", save(dict(result)))
 
+    @property
+    def failure(self) -> str:
+        """Why a worker gave up, if one has."""
+        location = f"{self.location}/failure"
+        return storage.read_bytes(location).decode() if storage.find_file(location) else ""
+
+    def keep_failure(self, message: str) -> None:
+        storage.write_bytes(f"{self.location}/failure", message.encode())
+
     def progress(self) -> tuple[int, list[int]]:
         """The number of finished fits, and the epochs of each that is under way."""
         files = storage.list_files(self.location) if storage.is_folder(self.location) else []

@@ -36,6 +36,8 @@ class Origin:
     """Of one of the features."""
     images: str | None = None
     """The folder that the table began with."""
+    pool_run: str | None = None
+    """The MLflow run that made the pooler."""
 
     def __str__(self) -> str:
         if self.images:
@@ -109,6 +111,8 @@ class EmbeddingTable:
         own, fix = self.origin, f"Change --name, or first run `slidelake remove embeddings.{self.name} --all`."
         if (own.features, own.pool) != (wanted.features, wanted.pool):
             raise RefusedError(f"embeddings.{self.name} holds {own}, so it cannot take {wanted}. {fix}")
+        if own.pool_run != wanted.pool_run:
+            raise RefusedError(f"embeddings.{self.name} was pooled by a {own.pool} that has since been deleted. {fix}")
         if lines := changes(own.recipe, wanted.recipe, "the table"):
             raise RefusedError(f"embeddings.{self.name} was made with another recipe.{lines}\n{fix}")
 

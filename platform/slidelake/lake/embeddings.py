@@ -31,6 +31,7 @@ class SlideVectors:
     _location: str
     _places: Mapping[str, tuple[str, int]]
     """Each slide's file, and its row there."""
+    pool_run: str | None = None
 
     @property
     def slide_ids(self) -> list[str]:
@@ -80,7 +81,9 @@ def _embedded(table: EmbeddingTable) -> SlideVectors:
     if lost := [path for path, ids in contents.items() if not ids]:
         raise RefusedError(f"{log.location}/{lost[0]} is missing or damaged. Run the same `embed` to repair it.")
     places = {slide_id: (path, row) for path, ids in contents.items() for row, slide_id in enumerate(ids)}
-    return SlideVectors(table.name, log.version, origin.recipe, origin.pool, origin.dimension, log.location, places)
+    return SlideVectors(
+        table.name, log.version, origin.recipe, origin.pool, origin.dimension, log.location, places, origin.pool_run
+    )
 
 
 def _ingested(features: FeatureSet) -> SlideVectors:

@@ -45,20 +45,20 @@ class Category:
 
     @classmethod
     def fit(cls, name: str, values: Sequence[str | None]) -> "Category":
-        levels, counts = np.unique([_key(value) for value in values if value is not None], return_counts=True)
+        levels, counts = np.unique([plain(value) for value in values if value is not None], return_counts=True)
         return cls(name, levels.tolist(), counts / max(1, counts.sum()))
 
     def __call__(self, values: Sequence[Any]) -> Floats:
         """[S, levels]. A level that training lacked counts as missing. Two even levels vary as much as a `Number`."""
         places = {level: place for place, level in enumerate(self.levels)}
         rows = np.vstack([np.eye(len(places)) - self.shares, np.zeros(len(places))]) * np.sqrt(2)
-        encoded: Floats = rows[[-1 if value is None else places.get(_key(value), -1) for value in values]]
+        encoded: Floats = rows[[-1 if value is None else places.get(plain(value), -1) for value in values]]
         return encoded
 
     def check(self, values: Sequence[Any]) -> None:
         """Refuse a column that is mostly spelt in another way than in training."""
         given = [value for value in values if value is not None]
-        unknown = [value for value in given if _key(value) not in self.levels]
+        unknown = [value for value in given if plain(value) not in self.levels]
         if len(unknown) > len(given) / 2:
             raise RefusedError(
                 f"The covariate {self.name} has {unknown[0]!r}, and the model knows {', '.join(self.levels)}. "
@@ -66,5 +66,6 @@ class Category:
             )
 
 
-def _key(value: Any) -> str:
+def plain(value: Any) -> str:
+    """What tells classes and patients apart: neither letter case nor spaces do."""
     return "".join(str(value).casefold().split())

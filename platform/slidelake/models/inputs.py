@@ -53,9 +53,9 @@ class Inputs:
 
     @classmethod
     def fit(cls, vectors: Floats | None, columns: Columns, *, each_feature: bool, dimension: int = 0) -> "Inputs":
-        """A column holds text or numbers, with None where it is missing. `dimension` is PANTHER's D, to add the mean."""
+        """A column holds text or numbers, or None. `dimension` is PANTHER's D, to add its mixture's mean."""
         covariates = [
-            (Category if any(isinstance(value, str) for value in values) else Number).fit(name, values)
+            (Number if any(isinstance(value, int | float) for value in values) else Category).fit(name, values)
             for name, values in columns.items()
         ]
         clinical = Scaler.fit(_encoded(covariates, columns), each_feature=False) if covariates else None

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slidelake.arrays import Flags, Ints
+from slidelake.models.covariates import plain
 
 
 @dataclass(frozen=True)
@@ -30,5 +31,5 @@ class Seen:
 
 
 def _hashes(ids: Iterable[str]) -> Ints:
-    digests = (hashlib.sha256(text.casefold().encode(errors="replace")).digest()[:8] for text in ids)
+    digests = (hashlib.sha256(plain(text).encode(errors="replace")).digest()[:8] for text in ids)
     return np.frombuffer(b"".join(digests), "<i8")

@@ -28,6 +28,8 @@ class Registered:
     name: str
     version: int
     model: SlideModel
+    run_id: str
+    """A deleted model's name and versions can be used again, and this cannot."""
 
     @property
     def uri(self) -> str:
@@ -81,7 +83,7 @@ class Registry:
                 source = client.get_model_version_download_uri(found.name, found.version)
                 folder = self.store.fetch(f"{source}/{package.DATA}", Path(scratch))
             try:
-                return Registered(found.name, int(found.version), saving.load(folder))
+                return Registered(found.name, int(found.version), saving.load(folder), found.run_id or "")
             except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
                 raise RefusedError(
                     f"{called} is damaged, or from a newer slidelake: {error}. Restore its files from a copy, "

@@ -83,20 +83,20 @@ def _pool_set(lake: "Lake", name: str, options: EmbedOptions) -> tuple["Origin",
     from slidelake.lake.feature_set import FeatureSet
 
     features = FeatureSet.open(lake, name).require_tiles()
-    pool, pooler = _pooler(lake, options.pool, features)
-    origin = Origin(dict(features.recipe), features.name, pool, features.dimension())
+    pool, run, pooler = _pooler(lake, options.pool, features)
+    origin = Origin(dict(features.recipe), features.name, pool, features.dimension(), pool_run=run)
     return origin, embed_set(EmbeddingTable.open_or_create(lake, options.name, origin), features, pooler)
 
 
-def _pooler(lake: "Lake", pool: str | None, features: "FeatureSet") -> tuple[str, "Pooler"]:
-    """With the name that the table records. An alias can move, so a model's is its version's URI."""
+def _pooler(lake: "Lake", pool: str | None, features: "FeatureSet") -> tuple[str, str | None, "Pooler"]:
+    """With the name and the run that the table records. An alias can move, so a model's is its version's URI."""
     from slidelake.models.pooling.fitting import KINDS
     from slidelake.models.pooling.mean import Mean
 
     if not pool:
         raise RefusedError("Say how to pool: --pool mean, or --pool MODEL for one that `slidelake pretrain` made.")
     if (kind := pool.lower()) == "mean":
-        return "mean", Mean()
+        return "mean", None, Mean()
     if kind in KINDS:
         raise RefusedError(
             f"--pool {kind} needs prototypes. Fit them first, with `slidelake pretrain {kind} --features "
@@ -109,7 +109,7 @@ def _pooler(lake: "Lake", pool: str | None, features: "FeatureSet") -> tuple[str
     check_fits(found.name, found.model, Tiles(features))
     if not found.model.pooler:
         raise RefusedError(f"{found.uri} does not pool tiles. Give mean, or a model from `slidelake pretrain`.")
-    return found.uri, found.model.pooler
+    return found.uri, found.run_id, found.model.pooler
 
 
 def _encode_folder(

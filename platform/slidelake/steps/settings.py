@@ -13,12 +13,16 @@ Settings = Annotated[
 ]
 
 
+def given_settings(given: Settings) -> dict[str, Any]:
+    values = dict(given) if isinstance(given, Mapping) else dict(map(_pair, as_list(given)))
+    return {key.replace("-", "_"): value for key, value in values.items()}
+
+
 def read_settings(given: Settings, *kinds: Any) -> list[Any]:
     """One of each dataclass in `kinds`. A dataclass checks its own ranges, and raises ValueError."""
     from pydantic import TypeAdapter, ValidationError
 
-    values = dict(given) if isinstance(given, Mapping) else dict(map(_pair, as_list(given)))
-    values = {key.replace("-", "_"): value for key, value in values.items()}
+    values = given_settings(given)
     known = [field.name for kind in kinds for field in fields(kind)]
     for key in values:
         if key not in known:

@@ -11,7 +11,7 @@ from annotated_types import Ge, Gt, Le
 from slidelake.errors import RefusedError
 from slidelake.models.mil.kinds import BAG_KINDS, BagKind
 from slidelake.reports.training import TEST_SUFFIX, TrainingSummary
-from slidelake.steps.settings import Settings, read_settings
+from slidelake.steps.settings import Settings, given_settings, read_settings
 from slidelake.steps.verb import Help, LakeOptions, as_list, verb
 
 if TYPE_CHECKING:
@@ -161,27 +161,21 @@ def _bag_learner(options: TrainOptions, source: "Source", registry: "Registry", 
     from slidelake.models.mil.kinds import module_of
     from slidelake.models.mil.plan import LoopSettings
     from slidelake.models.mil.trained import TrainedNetwork
-    from slidelake.models.seen import Seen
     from slidelake.study.bags import BagLearner
     from slidelake.study.source import Tiles, check_fits
 
     if not isinstance(source, Tiles):
         raise RefusedError(f"--model {options.model} needs tiles, and {source.name!r} has one vector for each slide.")
     network, loop = read_settings(options.set, module_of(options.model).Settings, LoopSettings)
-    start, seen = None, Seen.of()
+    initial = None
     if options.init:
-        initial = registry.load(options.init)
-        check_fits(initial.name, initial.model, source)
-        if not isinstance(pooler := initial.model.pooler, TrainedNetwork) or pooler.kind != options.model:
-            raise RefusedError(f"--init takes a model of the kind {options.model}, and {initial.name!r} is another.")
-        start, seen = pooler, initial.model.seen
-        changed = [
-            key
-            for key, value in vars(network).items()
-            if value not in (start.settings[key], getattr(type(network), key))
-        ]
-        if changed:
-            raise RefusedError(f"--init brings its own network. Leave --set {changed[0]} out.")
+        registered = registry.load(options.init)
+        check_fits(registered.name, initial := registered.model, source)
+        if not isinstance(start := initial.pooler, TrainedNetwork) or start.kind != options.model:
+            raise RefusedError(f"--init takes a model of the kind {options.model}, and {registered.name!r} is another.")
+        for key in given_settings(options.set).keys() & start.settings.keys():
+            if getattr(network, key) != start.settings[key]:
+                raise RefusedError(f"--init brings its own network. Leave --set {key} out.")
         network = type(network)(**start.settings)
     return BagLearner(
         source=source,
@@ -192,8 +186,7 @@ def _bag_learner(options: TrainOptions, source: "Source", registry: "Registry", 
         checkpoints=lake.checkpoints(options.name),
         balance_by=options.balance_by,
         adversary=options.adversary,
-        start=start,
-        seen=seen,
+        initial=initial,
         workers=options.workers,
         together=options.together,
     )

@@ -16,6 +16,7 @@ from slidelake.lake.cohorts.selection import Selection, select
 from slidelake.lake.cohorts.sheet import CASE, SLIDE
 from slidelake.lake.lake import Lake
 from slidelake.lake.predictions import prediction_rows, write_predictions
+from slidelake.models.covariates import plain
 from slidelake.models.outcomes import Classes, Outcome, Survival
 from slidelake.models.slide_model import SlideModel
 from slidelake.registry.registry import Registered
@@ -32,7 +33,8 @@ def choose_slides(lake: Lake, cohort: str | None, where: str | None, slide_ids: 
     if cohort:
         return select(lake, cohort, where, slide_ids)
     patients = pa.array([patient_of(slide, None) for slide in slide_ids], pa.string())
-    return Selection("", 0, pa.table({SLIDE: list(slide_ids), CASE: patients}), 0, [])
+    rows = pa.table({SLIDE: list(slide_ids), CASE: patients})
+    return Selection("", 0, rows, 0, [], rows)
 
 
 def apply_model(
@@ -57,15 +59,13 @@ def apply_model(
 
     covariates = {key: each(key, selection.rows[selection.column(key)].to_pylist()) for key in predictor.covariates}
     predictor.check(covariates)
-    met = {owner for owner, seen in zip(owners, model.seen.has(slides, owners), strict=True) if seen}
+    met = selection.patients_in(model.seen)
     facts = {
         "slide_id": [slides[rows[0]] for rows in cases],
         "case_id": [patients[rows[0]] for rows in cases],
         "seen": [owners[rows[0]] in met for rows in cases],
     }
-    known = [
-        facts | {key: each(key, values) for key, values in _known(selection, o).items()} for o in predictor.outcomes
-    ]
+    known = [facts | _known(selection, outcome, cases) for outcome in predictor.outcomes]
 
     failures, parts = dict(failures), []
     for places, vectors in _vectors(source, model, [[slides[row] for row in rows] for rows in cases], failures):
@@ -94,15 +94,24 @@ def apply_model(
     )
 
 
-def _known(selection: Selection, outcome: Outcome) -> dict[str, list[Any]]:
-    """The outcome itself, if the cohort has it under the names that training had."""
+def _known(selection: Selection, outcome: Outcome, cases: Sequence[Sequence[int]]) -> dict[str, list[Any]]:
+    """The outcome itself, where the cohort has it under the names that training had, and a patient's slides agree."""
+
+    def agreed(values: Sequence[Any]) -> list[Any]:
+        found = ({values[row] for row in rows} - {None} for rows in cases)
+        return [own.pop() if len(own) == 1 else None for own in found]
+
     with suppress(RefusedError):
         if isinstance(outcome, Classes):
-            spellings = {columns.class_key(name): name for name in outcome.classes}
-            labels = columns.texts(selection, outcome.name)
-            return {"label": [label and spellings.get(columns.class_key(label), label) for label in labels]}
+            spellings = {plain(name): name for name in outcome.classes}
+            return {
+                "label": [
+                    spellings.get(plain(text), text) if text else None
+                    for text in columns.texts(selection, outcome.name)
+                ]
+            }
         happened = columns.events(selection, outcome.event_column, means_censored=outcome.event_means_censored)
-        return {"time": columns.numbers(selection, outcome.name), "event": happened}
+        return {"time": agreed(columns.numbers(selection, outcome.name)), "event": agreed(happened)}
     return {}
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -14,13 +14,15 @@ import numpy as np
 from slidelake.arrays import Ints
 from slidelake.cluster.training import Fit, Job, run_fits
 from slidelake.errors import RefusedError, StoppedError
-from slidelake.evaluation.splits import deal_patients, joint_strata
-from slidelake.evaluation.truth import Times
+from slidelake.evaluation.splits import Fold
+from slidelake.evaluation.truth import Times, Truth
 from slidelake.lake.bag_cache import cached_bags
 from slidelake.lake.checkpoints import Checkpoints
 from slidelake.lake.cleanup import remove_table
 from slidelake.lake.delta_log import DataFile
+from slidelake.models.heads.cox import Cox
 from slidelake.models.heads.kinds import HEADS
+from slidelake.models.heads.linear import Linear
 from slidelake.models.inputs import Inputs, Scaler
 from slidelake.models.mil.loop import Loop
 from slidelake.models.mil.plan import LoopSettings, Plan, Trained
@@ -34,9 +36,8 @@ from slidelake.study.design import Task
 from slidelake.study.heads import HeadFitter
 from slidelake.study.learner import MAIN, Fitted, Guess, arms_of, fit_outcome, guess
 from slidelake.study.source import Tiles
+from slidelake.study.stopping import with_held_out
 
-_FEWEST_HELD_OUT = 8  # patients; the loss of fewer is noise
-_UNCHECKED_STEPS = 300
 # For the estimate of the work.
 _USUAL_EPOCHS, _OPERATIONS_A_SECOND, _SECONDS_A_BAG = 10, 6e10, 2e-4
 
@@ -52,8 +53,7 @@ class BagLearner:
     """The folder for this model's runs."""
     balance_by: str | None = None
     adversary: str | None = None
-    start: TrainedNetwork | None = None
-    seen: Seen = field(default_factory=Seen.of)
+    initial: SlideModel | None = None
     workers: int | None = None
     together: bool = False
     _used: list[str] = field(default_factory=list)
@@ -65,13 +65,13 @@ class BagLearner:
     def settings(self) -> dict[str, Any]:
         return asdict(self.network_settings) | asdict(self.loop)
 
+    @property
+    def seen(self) -> Seen:
+        return self.initial.seen if self.initial else Seen.of()
+
     def fit(self, cases: Cases, tasks: Sequence[Task]) -> list[Fitted]:
         fits = [(number, arm) for number, task in enumerate(tasks) for arm in arms_of(cases, task) if arm != "clinical"]
-        scalings = [
-            Inputs.fit(None, cases.columns(tasks[n].fold.train) if arm == MAIN else {}, each_feature=False)
-            for n, arm in fits
-        ]
-        plans = [self._plan(cases, tasks[number], own) for (number, _), own in zip(fits, scalings, strict=True)]
+        plans, scalings = zip(*(self._plan(cases, tasks[number], arm) for number, arm in fits), strict=True)
         checkpoints = self._train(cases, plans)
 
         guesses: list[dict[str, list[Guess]]] = [{} for _ in tasks]
@@ -87,46 +87,56 @@ class BagLearner:
                 results[number] = self._fitted(cases, task, guesses[number], plan, trained, predictor)
         for task, own in zip(tasks, guesses, strict=True):
             if "clinical" in arms_of(cases, task):
-                head, nothing = HEADS["cox" if task.horizon else "linear"], np.zeros((len(cases.slides), 0))
-                clinical = HeadFitter(head, head.module.Settings(), self.seed).fit(cases, task, "clinical", nothing)
-                own["clinical"] = guess(clinical, nothing, cases, task)
+                own["clinical"] = guess(self._clinical(cases, task), np.zeros(0), cases, task)
         return list(results.values())
 
     def forget(self) -> None:
         for location in self._used:
             remove_table(location)
 
-    def _plan(self, cases: Cases, task: Task, scaling: Inputs) -> Plan:
-        truths, loop = task.truths(cases), self.loop
-        train, val = task.fold.train, task.fold.val
-        if not len(val) and loop.held_out and not task.shots:
-            strata = joint_strata([truth.strata[train] for truth in truths])
-            held = deal_patients(cases.patients[train], strata, round(1 / loop.held_out), self.seed) == 0
-            for stratum in np.setdiff1d(strata, strata[~held]):  # training must not lose a class
-                held &= ~np.isin(cases.patients[train], cases.patients[train[strata == stratum]])
-            if cases.count_patients(train[held]) >= _FEWEST_HELD_OUT:
-                train, val = train[~held], train[held]
-        if not len(val) and loop.epochs == LoopSettings.epochs:
-            loop = loop.lasting(_UNCHECKED_STEPS, len(train))
-        everyone = np.arange(len(cases.slides))
-        return Plan(
+    def _plan(self, cases: Cases, task: Task, arm: str) -> tuple[Plan, Inputs]:
+        """With the scaling of its clinical columns."""
+        truths, everyone = task.truths(cases), np.arange(len(cases.slides))
+        fold = with_held_out(task.fold, truths, cases.patients, 0 if task.shots else self.loop.held_out, self.seed)
+        plan = Plan(
             kind=self.kind,
             settings=self.network_settings,
-            loop=loop,
+            loop=self.loop,
             seed=self.seed,
-            train=train,
-            val=val,
-            wanted=np.concatenate([task.fold.test, task.fold.train if isinstance(truths[0], Times) else train[:1]]),
+            train=fold.train,
+            val=fold.val,
+            wanted=np.concatenate([fold.test, task.fold.train if isinstance(truths[0], Times) else fold.train[:1]]),
             truths=truths,
-            clinical=scaling(np.zeros(0), cases.columns(everyone))
-            if scaling.clinical
-            else np.zeros((len(everyone), 0)),
+            clinical=np.zeros((len(everyone), 0)),
             balanced=numbered(cases.groups[self.balance_by]) if self.balance_by else None,
             hidden=_groups(self.adversary, cases.groups[self.adversary]) if self.adversary else None,
-            start=self.start,
+            start=self._start(truths),
         )
+        if arm != MAIN or not cases.covariates:
+            return plan, Inputs(None, [], None)
+        # From 0, these few weights would still be small when the network has already begun to overfit.
+        alone = self._clinical(cases, replace(task, fold=Fold(fold.train, fold.test)))
+        weights = np.hstack([head.weights for head in alone.heads if isinstance(head, Linear | Cox)])
+        clinical = alone.inputs(np.zeros(0), cases.columns(everyone))
+        return replace(plan, clinical=clinical, clinical_weights=weights), alone.inputs
 
-    def _train(self, cases: Cases, plans: list[Plan]) -> Checkpoints:
+    def _clinical(self, cases: Cases, task: Task) -> Predictor:
+        head = HEADS["cox" if isinstance(cases.truths[0], Times) else "linear"]
+        nothing = np.zeros((len(cases.slides), 0))
+        return HeadFitter(head, head.module.Settings(), self.seed).fit(cases, task, "clinical", nothing)
+
+    def _start(self, truths: Sequence[Truth]) -> TrainedNetwork | None:
+        """The initial network, without its last layers unless they answer the same question in the same order."""
+        if not self.initial:
+            return None
+        network, predictor = self.initial.pooler, self.initial.predictor
+        assert isinstance(network, TrainedNetwork) and predictor
+        before, now = (
+            [(each.name, getattr(each, "classes", None)) for each in own] for own in (predictor.outcomes, truths)
+        )
+        return network if before == now else network.without_outputs()
+
+    def _train(self, cases: Cases, plans: Sequence[Plan]) -> Checkpoints:
         features, dimension = self.source.features, self.source.dimension
         by_slide = features.files_of([slide for slides in cases.slides for slide in slides])
         files = [[by_slide[slide] for slide in slides] for slides in cases.slides]
@@ -137,7 +147,7 @@ class BagLearner:
         sizes = np.array([sum(file.rows for file in own) for own in files])
         a_tile = 6 * plans[0].weights(dimension) / _OPERATIONS_A_SECOND
         seconds = sum(
-            min(plan.loop.epochs, _USUAL_EPOCHS if len(plan.val) else math.inf)
+            min(plan.most_epochs, _USUAL_EPOCHS if len(plan.val) else math.inf)
             * (a_tile * sizes[plan.train] + _SECONDS_A_BAG).sum()
             for plan in plans
         )
@@ -167,14 +177,14 @@ class BagLearner:
         ] * bool(capped)
         if not len(plan.val) and self.loop.held_out:
             notes.append(
-                f"There are too few patients to hold some out for stopping, so all {trained.epoch} epochs ran."
+                f"Too few patients or events could be held out for stopping, so all {trained.epoch} epochs ran."
             )
         return Fitted(task, guesses, model, notes=notes, chosen={"epoch": trained.epoch}, losses=trained.losses)
 
 
 @contextmanager
 def _prepare(
-    location: str, files: list[list[DataFile]], dimension: int, plans: list[Plan]
+    location: str, files: list[list[DataFile]], dimension: int, plans: Sequence[Plan]
 ) -> Iterator[Callable[[int, Team, str], Fit]]:
     with cached_bags(location, files, dimension, joblib.hash(files)) as bags:
         yield lambda number, team, device: Loop(plans[number], bags, team, device)

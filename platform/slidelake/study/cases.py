@@ -6,14 +6,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from slidelake.arrays import Flags, Ints
 from slidelake.csv_rows import column_key
 from slidelake.errors import RefusedError
+from slidelake.evaluation.splits import linked_groups
 from slidelake.evaluation.truth import Labels, Times, Truth
 from slidelake.lake.cohorts.selection import Selection
 from slidelake.lake.cohorts.sheet import CASE, SLIDE
+from slidelake.models.covariates import plain
 from slidelake.models.seen import Seen
 from slidelake.reports.training import Flow
 from slidelake.study import columns
@@ -51,7 +52,10 @@ class Cases:
 
     @cached_property
     def patients(self) -> Ints:
-        return numbered([columns.class_key(patient) for patient in self.patient_ids])
+        """Two cohorts may give the patient of one slide different ids."""
+        named, sizes = numbered(list(map(plain, self.patient_ids))), np.array(list(map(len, self.slides)))
+        slides = numbered([slide for own in self.slides for slide in own])
+        return np.asarray(linked_groups(named.repeat(sizes), slides)[sizes.cumsum() - 1])
 
     def columns(self, rows: Ints) -> dict[str, list[Any]]:
         return {name: [values[row] for row in rows] for name, values in self.covariates.items()}
@@ -99,13 +103,8 @@ def read_cases(question: Question, training: Selection, test: Selection | None, 
         sites_from=sites_from,
         flows=[part.flow for part in parts],
     )
-    met = {patient for selection in selections for patient in patients_seen(selection.rows, seen)}
+    met = {patient for selection in selections for patient in selection.patients_in(seen)}
     return cases, np.array([patient in met for patient in cases.patient_ids])
-
-
-def patients_seen(rows: pa.Table, seen: Seen) -> set[str]:
-    slides, patients = rows[SLIDE].to_pylist(), [patient or "" for patient in rows[CASE].to_pylist()]
-    return {patient for patient, met in zip(patients, seen.has(slides, patients), strict=True) if met}
 
 
 def one_value(name: str, values: Sequence[Any], rows: Sequence[int], patient: str | None) -> Any:
@@ -172,8 +171,8 @@ def _read(question: Question, selection: Selection, classes: dict[str, list[str]
 
 
 def _codes(labels: Sequence[str | None], classes: Sequence[str]) -> list[int]:
-    places = {columns.class_key(name): code for code, name in enumerate(classes)}
-    return [places.get(columns.class_key(label or ""), -1) for label in labels]
+    places = {plain(name): code for code, name in enumerate(classes)}
+    return [places.get(plain(label or ""), -1) for label in labels]
 
 
 def _check_patients(selection: Selection, rows: Sequence[int]) -> None:

@@ -13,6 +13,7 @@ from slidelake.lake.cohorts.ids import tcga_site
 from slidelake.lake.cohorts.selection import Selection
 from slidelake.lake.cohorts.sheet import CASE, SLIDE
 from slidelake.lake.cohorts.values import stray_text
+from slidelake.models.covariates import plain
 
 MOST_CLASSES = 200
 MOST_LEVELS = 100
@@ -42,13 +43,9 @@ def numbers(selection: Selection, name: str) -> list[float | None]:
     return [None if value is None or not math.isfinite(value) else float(value) for value in column.to_pylist()]
 
 
-def class_key(label: str) -> str:
-    return "".join(label.casefold().split())
-
-
 def classes_of(name: str, labels: Sequence[str | None], given: Sequence[str]) -> list[str]:
     """`given`, or else the labels in order: of their values, if all are numbers."""
-    found = {class_key(label): label for label in labels if label is not None}
+    found = {plain(label): label for label in labels if label is not None}
     if len(found) > MOST_CLASSES:
         raise RefusedError(f"The column {name} has {len(found):,} values, and a label may have {MOST_CLASSES} classes.")
     if len(found) < 2:
@@ -59,7 +56,7 @@ def classes_of(name: str, labels: Sequence[str | None], given: Sequence[str]) ->
             return sorted(found.values(), key=float)
         except ValueError:
             return sorted(found.values())
-    keys = list(map(class_key, given))
+    keys = list(map(plain, given))
     if len(set(keys)) < len(keys):
         raise RefusedError("--classes names a class twice.")
     if unlisted := [label for key, label in found.items() if key not in keys]:
@@ -72,10 +69,10 @@ def events(selection: Selection, name: str, *, means_censored: bool) -> list[boo
     """A word such as `dead` says itself what happened. cBioPortal's `1:DECEASED` is read as 1."""
 
     def happened(text: str) -> bool:
-        word = class_key(text).partition(":")[0]
+        word = plain(text).partition(":")[0]
         if word in _FLAGS and not (means_censored and ":" in text):
             return _FLAGS[word] != means_censored
-        if (word := class_key(text).rpartition(":")[2]) in _EVENTS:
+        if (word := plain(text).rpartition(":")[2]) in _EVENTS:
             return _EVENTS[word]
         raise RefusedError(
             f"The column {name} has {text!r}. It must hold 1 and 0, true and false, yes and no, or dead and alive."

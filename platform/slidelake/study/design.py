@@ -14,12 +14,12 @@ from slidelake.evaluation.splits import Fold
 from slidelake.evaluation.truth import Labels, Times, Truth
 from slidelake.models.inputs import Inputs
 from slidelake.reports.terminal import count
+from slidelake.study import sufficiency
 from slidelake.study.cases import Cases, numbered
 from slidelake.study.split_files import read_splits
 
 Role = Literal["main", "by_patient", "by_site", "shots", "final"]
 
-_FEW = 20  # patients of a class, or events
 _DRAWS_PER_FOLD, _SLOW_DRAWS = 10, 10
 
 
@@ -84,8 +84,8 @@ class Designer:
             tested = cases.columns(external)
             for covariate in Inputs.fit(None, cases.columns(self._rows), each_feature=False).covariates:
                 covariate.check(tested[covariate.name])
-        for truth in cases.truths:
-            self._check_enough(truth[self._rows], cases.patients[self._rows])
+            design.notes += sufficiency.of_test_cohort(cases, external[~self._unscored[external]])
+        design.notes += [*sufficiency.of_training(cases, self._rows), *sufficiency.of_columns(cases, self._rows)]
 
         if wishes.splits:
             self._add("main", *self._supplied(wishes.splits))
@@ -93,8 +93,9 @@ class Designer:
             self._add("main", *self._by_group(wishes.group_by, cases.groups[wishes.group_by]))
         else:
             self._add("main", *self._by_patient())
-        self._check_scorable()
-        self._add_shots()
+        for number, truth in enumerate(cases.truths):
+            if isinstance(truth, Labels):
+                self._add_shots(number, truth)
         self._add_comparisons()
         design.tasks.append(Task("final", Fold(self._rows, external[~self._unscored[external]])))
         if isinstance(truth := cases.truths[0], Times):
@@ -104,6 +105,7 @@ class Designer:
 
     def _add(self, role: Role, description: str, folds: list[Fold]) -> None:
         scored = [replace(fold, test=fold.test[~self._unscored[fold.test]]) for fold in folds]
+        self._design.notes += list(sufficiency.of_folds(self._cases, scored, description))
         self._design.tasks += [Task(role, fold) for fold in scored]
         self._design.descriptions[role] = description
 
@@ -130,6 +132,9 @@ class Designer:
                 f"The splits list {count(len(supplied.unmatched), 'id')} with no outcome or no features here, such as "
                 f"{supplied.unmatched[0]}. They were skipped."
             )
+        listed = np.concatenate([part for fold in supplied.folds for part in (fold.train, fold.val, fold.test)])
+        if unlisted := sum(len(self._cases.slides[row]) for row in np.setdiff1d(self._rows, listed)):
+            self._design.notes.append(f"No split lists {count(unlisted, 'slide')}, which only the final model uses.")
         folds = [
             replace(f, train=np.intersect1d(f.train, self._rows), val=np.intersect1d(f.val, self._rows))
             for f in supplied.folds
@@ -173,83 +178,36 @@ class Designer:
         self._design.notes.append(f"The pretrained model was fitted on {count(seen, 'patient')} of these. {fate}.")
         self._design.unscored_patients = self._cases.count_patients(self._unscored)
 
-    def _check_enough(self, truth: Truth, patients: Ints) -> None:
-        if isinstance(truth, Labels):
-            sizes = {name: len(np.unique(patients[truth.codes == k])) for k, name in enumerate(truth.classes)}
-            name, fewest = min(
-                ((name, size) for name, size in sizes.items() if size), key=lambda s: s[1], default=("", 0)
-            )
-            what = f"The class {name!r} of {truth.name} has only {count(fewest, 'patient')}"
-            if sum(map(bool, sizes.values())) < 2:
-                raise RefusedError(f"The training patients have fewer than two classes of {truth.name}.")
-        else:
-            fewest = int(truth.events.sum())
-            what = f"The cohort has only {count(fewest, 'event')}" if fewest else "The cohort has no events"
-        if fewest < 2:
-            advice = " Leave it out with --where." if isinstance(truth, Labels) else ""
-            raise RefusedError(f"{what}, which is too few to both learn from and test on.{advice}")
-        if fewest < _FEW:
-            self._design.notes.append(f"{what}. That is too few for a reliable score, and even its interval is rough.")
-
-    def _check_scorable(self) -> None:
-        folds = [task.fold for task in self._design.tasks]
-        for truth in self._cases.truths:
-            lacking = "two classes of " + truth.name if isinstance(truth, Labels) else "an event and a later patient"
-            if not all(truth[fold.train].known.any() for fold in folds):
-                raise RefusedError(f"A fold has no training slide with a value of {truth.name}.")
-            if not (scorable := sum(_has_pairs(truth[fold.test]) for fold in folds)):
-                raise RefusedError(
-                    f"No fold has {lacking} among its test patients, so none can be scored. Use fewer folds, or others."
-                )
-            if scorable < len(folds):
-                self._design.notes.append(f"Only {scorable} of the {len(folds)} folds have {lacking} to test on.")
-
     def _add_comparisons(self) -> None:
-        cases, wishes = self._cases, self._wishes
-        has_sites = cases.sites_from and len({cases.sites[row] for row in self._rows}) > 1
+        cases, wishes, notes = self._cases, self._wishes, self._design.notes
+        sites = [cases.sites[row] for row in self._rows]
         by_site_already = wishes.group_by and cases.groups[wishes.group_by] == cases.sites
-        if not wishes.compare_folds:
-            if has_sites and not by_site_already:
-                self._design.notes.append("The score may be far lower on unseen sites. --site-folds measures that too.")
-            return
+        has_sites = cases.sites_from and len({*sites} - {None}) > 1 and not by_site_already
         try:
-            if by_site_already:
+            if by_site_already and wishes.compare_folds:
                 self._add("by_patient", *self._by_patient())
-            elif has_sites:
+            elif has_sites and wishes.compare_folds:
                 description, folds = self._by_group("site", cases.sites)
-                if all(truth[fold.train].known.any() for truth in cases.truths for fold in folds):
-                    origin = f", from {cases.sites_from}" * (cases.sites_from != "site")
-                    self._add("by_site", description + origin, folds)
+                self._add("by_site", description + f", from {cases.sites_from}" * (cases.sites_from != "site"), folds)
+                notes += [f"{sites.count(None):,} cases have no site, and are taken as one."] * (None in sites)
+            elif has_sites:
+                notes.append("The score may be far lower on unseen sites. --site-folds measures that too.")
         except RefusedError as refusal:
-            self._design.notes.append(str(refusal))
+            notes.append(f"{refusal}" + " The score may come from recognising sites." * bool(has_sites))
 
-    def _add_shots(self) -> None:
-        random, main = np.random.default_rng(self._wishes.seed), list(self._design.tasks)
+    def _add_shots(self, number: int, truth: Labels) -> None:
+        random = np.random.default_rng([self._wishes.seed, number])
+        main = [task.fold for task in self._design.tasks if task.role == "main"]
         draws = math.ceil(_SLOW_DRAWS / len(main)) if self._wishes.slow else _DRAWS_PER_FOLD
-        for number, truth in enumerate(self._cases.truths):
-            assert isinstance(truth, Labels) or not self._wishes.shots
-            for shots in self._wishes.shots:
-                tasks = [
-                    Task("shots", Fold(fold.train[drawn], fold.test), shots, number, within)
-                    for within, fold in enumerate(task.fold for task in main)
-                    for _ in range(draws)
-                    if isinstance(truth, Labels)
-                    and (
-                        drawn := splits.draw_shots(
-                            self._cases.patients[fold.train], truth.codes[fold.train], shots, random
-                        )
-                    )
-                    is not None
-                ]
-                if len(tasks) == draws * len(main):
-                    self._design.tasks += tasks
-                else:
+        for shots in self._wishes.shots:
+            tasks = []
+            for within, fold in [*enumerate(main)] * draws:
+                drawn = splits.draw_shots(self._cases.patients[fold.train], truth.codes[fold.train], shots, random)
+                if drawn is None:
                     self._design.notes.append(
                         f"A class of {truth.name} has too few training patients for {shots} shots."
                     )
-
-
-def _has_pairs(truth: Truth) -> bool:
-    if isinstance(truth, Labels):
-        return len(np.unique(truth.codes[truth.known])) > 1
-    return bool(truth.events.any() and truth.times[truth.events].min() < truth.times.max())
+                    break
+                tasks.append(Task("shots", Fold(fold.train[drawn], fold.test), shots, number, within))
+            else:
+                self._design.tasks += tasks

@@ -57,6 +57,8 @@ def choose_pooling(source: Source, pool: str | None, registry: Registry) -> Pool
         methods = f"--pool takes a registered model, or one of: {', '.join(fitting.KINDS)}."
         made = f"{source.name!r} was pooled by that model, which the new one must contain."
         raise RefusedError(f"{refusal} {methods if isinstance(source, Tiles) else made}") from None
+    if isinstance(source, Vectors) and source.table.pool_run != registered.run_id:
+        raise RefusedError(f"{source.name!r} was pooled by a {pool} that has since been deleted. Make it again.")
     check_fits(registered.name, registered.model, source)
     return Pooling(registered.uri, registered.model.pooler, registered.model.seen)
 

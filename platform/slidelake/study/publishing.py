@@ -46,6 +46,8 @@ def run_study(study: Study, lake: Lake, registry: Registry, started: float) -> T
     assert final.model
     headline = scored[0].evaluation.metrics
 
+    earlier = study.name + TEST_SUFFIX in lake.names("predictions") and not final.guesses
+    stale = [f"predictions.{study.name}{TEST_SUFFIX} is not of this version, which had no --test-cohort."] * earlier
     lineage: dict[str, Any] = {"options": study.options, "inputs": study.inputs, "recipe": study.recipe}
     with registry.run(study.name, verb="train", kind=study.kind, **lineage) as run:
         metric, score = next(iter(headline.items()))
@@ -66,7 +68,7 @@ def run_study(study: Study, lake: Lake, registry: Registry, started: float) -> T
             leaked_patients=design.leaked_patients,
             unscored_patients=design.unscored_patients,
             unmatched_in_splits=design.unmatched_in_splits,
-            notes=[*study.notes, *design.notes, *final.notes],
+            notes=[*study.notes, *design.notes, *final.notes, *stale],
             chosen=final.chosen,
             lake=lake.location,
             run_id=run.id,

@@ -1,6 +1,7 @@
 """Splits that come as files, in CLAM's layout or PANTHER's."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from slidelake.csv_rows import Rows, column_key, read_rows
 from slidelake.errors import RefusedError
 from slidelake.evaluation.splits import Fold
 from slidelake.lake.cohorts import ids
+from slidelake.models.covariates import plain
 from slidelake.study.cases import Cases
 
 _PARTS = ("train", "val", "test")
@@ -51,8 +53,9 @@ def read_splits(given: str | Path, cases: Cases, *, per_patient: bool) -> Suppli
         rows: dict[str, set[int]] = {part: set() for part in _PARTS}
         for part, entries in listed[place].items():
             for text, patient in entries:
-                found = by_slide.get(ids.slide_id(text) or "") or by_patient.get(_patient_key(text))
-                found = found or (by_patient.get(_patient_key(patient)) if patient and per_patient else None)
+                # pandas writes 1080.0 for 1080 in a column that it has padded.
+                found = _find(text, by_slide, by_patient) or _find(text.removesuffix(".0"), by_slide, by_patient)
+                found = found or (by_patient.get(plain(patient)) if patient and per_patient else None)
                 rows[part].update(found or ())
                 unmatched |= set() if found else {text}
         for part in ("train", "test"):
@@ -104,14 +107,16 @@ def _places(cases: Cases) -> tuple[Mapping[str, list[int]], Mapping[str, list[in
     by_slide: dict[str, list[int]] = {}
     by_patient: dict[str, list[int]] = {}
     for row in np.flatnonzero(~cases.external).tolist():
-        by_patient.setdefault(_patient_key(cases.patient_ids[row]), []).append(row)
+        by_patient.setdefault(plain(cases.patient_ids[row]), []).append(row)
         by_slide |= {ids.slide_id(slide) or slide: [row] for slide in cases.slides[row]}
-    return by_slide, by_patient
+    folded = Counter(map(plain, by_slide))
+    return {plain(slide): rows for slide, rows in by_slide.items() if folded[plain(slide)] == 1} | by_slide, by_patient
 
 
-def _patient_key(text: str) -> str:
+def _find(text: str, by_slide: Mapping[str, list[int]], by_patient: Mapping[str, list[int]]) -> list[int] | None:
     """A slide's barcode is not cut to its patient's here: a slide that is absent must not stand for their others."""
-    return "".join(text.casefold().split())
+    slide = ids.slide_id(text) or ""
+    return by_slide.get(slide) or by_slide.get(plain(slide)) or by_patient.get(plain(text))
 
 
 def _part(name: str) -> str:

@@ -19,7 +19,7 @@ from slidelake.evaluation.splits import inner_checks
 from slidelake.evaluation.truth import Labels, Times
 from slidelake.models.heads import cox, knn, linear, mlp, ridge, simpleshot
 from slidelake.models.heads.head import Training
-from slidelake.models.inputs import Inputs
+from slidelake.models.inputs import Inputs, Scaler
 from slidelake.models.losses import cox_loss, hazard_loss
 from slidelake.models.pooling.panther import Panther
 
@@ -79,6 +79,24 @@ def test_tuning_shrinks_noise_and_spares_signal():
         cox.fit(training(x, survival(0, inputs), tuned=True), cox.Settings()) for x in (inputs, inputs[::-1])
     )
     assert noise.penalty > 10 * real.penalty
+
+
+def test_tuning_looks_past_directions_that_only_have_variance():
+    for seed in range(12):
+        inputs, others, truth = data(seed, 192, cases=80, signal=0.3)
+        random = np.random.default_rng(seed)
+        stains = (random.normal(size=(160, 2)) @ random.normal(size=(2, 192)) * 0.15).astype(np.float32)
+        scaler = Scaler.fit(inputs + stains[:80], each_feature=True)
+        head = linear.fit(training(scaler(inputs + stains[:80]), truth, tuned=True), linear.Settings())
+        assert roc_auc_score(truth.codes, head(scaler(others + stains[80:]))[:, 1]) > 0.95
+
+
+def test_the_mixtures_mean_is_the_mean_of_the_tiles():
+    bags = [np.random.default_rng(size).normal(size=(size, 4)).astype(np.float32) for size in range(5, 25)]
+    vectors = np.stack(list(map(Panther(bags[0][:3]), bags)))
+    inputs = Inputs.fit(vectors, {}, each_feature=True, dimension=4)
+    assert_allclose(inputs(vectors, {})[:, -4:], inputs.mixture(np.stack([bag.mean(0) for bag in bags])), atol=2e-3)
+    assert inputs(vectors, {}).var(0).sum() == pytest.approx(1, rel=1e-4)
 
 
 def test_many_cases_and_many_inputs_keep_their_leading_components(monkeypatch):

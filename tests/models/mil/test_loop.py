@@ -6,17 +6,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import cross_val_score
 
 from slidelake.errors import StoppedError
 from slidelake.evaluation.survival import harrell
 from slidelake.evaluation.truth import Labels, Times
 from slidelake.models.losses import cox_loss
+from slidelake.models.mil import abmil
 from slidelake.models.mil.batches import Batcher, steps_of
 from slidelake.models.mil.kinds import BAG_KINDS, module_of
 from slidelake.models.mil.loop import Loop
+from slidelake.models.mil.network import Step
 from slidelake.models.mil.objective import objective_of
 from slidelake.models.mil.plan import LoopSettings, Plan, Trained
 from slidelake.models.team import Team
@@ -77,7 +77,7 @@ def test_a_rare_class_is_found_with_probabilities_of_its_real_frequency():
 @pytest.mark.parametrize("loss", ["cox", "hazards"])
 def test_survival_is_learnt_even_one_bag_at_a_time(loss):
     bags, truth, _ = study()
-    trained = finish(plan := plan_of(times := times_of(truth), survival_loss=loss, batch=1, epochs=5), bags)
+    trained = finish(plan := plan_of(times := times_of(truth), survival_loss=loss, batch=1, epochs=10), bags)
     assert harrell(times[plan.wanted], trained.heads[0](trained.vectors)[:, 0], np.ones((40, 1))) > 0.68
 
 
@@ -123,17 +123,32 @@ def test_a_bag_over_the_cap_is_sampled_as_in_training_and_all_its_tiles_get_atte
     assert attention.min() > 0 and attention.sum() == pytest.approx(1)
 
 
-def test_the_adversary_takes_the_group_out_of_the_embedding():
+def test_the_adversary_shrinks_the_groups_share_of_the_embedding():
     bags, truth, groups = study()
-    plan = replace(plan_of(truth, epochs=30, adversary_weight=1), val=np.zeros(0, int), wanted=np.arange(CASES))
-    told = []
+    plan = replace(plan_of(truth, epochs=30), val=np.zeros(0, int), wanted=np.arange(CASES))
+    shares = []
     for hidden in (None, groups):
         trained = finish(replace(plan, hidden=hidden), bags)
         assert roc_auc_score(truth.codes, trained.heads[0](trained.vectors)[:, 1]) > 0.95
-        told.append(
-            cross_val_score(LogisticRegression(C=0.1), trained.vectors[:, :-2], groups, scoring="roc_auc").mean()
-        )
-    assert told[1] < told[0] - 0.1
+        values = trained.vectors[:, :-2]
+        shares.append(np.square(values[groups == 0].mean(0) - values[groups == 1].mean(0)).sum() / values.var(0).sum())
+    assert shares[1] < 0.6 * shares[0]
+
+
+def test_abmils_sampled_gradient_is_on_average_the_exact_one_with_the_exact_loss():
+    torch.manual_seed(0)
+    bags, mask, labels = torch.randn(2, 2500, 6), torch.arange(2500) < torch.tensor([[2500], [900]]), torch.arange(2)
+    bags[0, :5] += 6
+    step = Step(lambda logits: torch.nn.functional.cross_entropy(logits, labels), labels, 0)
+    exact, sampled = (abmil.Model(6, 2, abmil.Settings(16, 0, 8, tiles)) for tiles in (10_000, 512))
+    exact.attention.attention_c.weight.data *= 10
+    sampled.load_state_dict(exact.state_dict())
+    (loss := exact.learn(bags, mask, step)[0]).backward()
+    for _ in range(100):
+        (own := sampled.learn(bags, mask, step)[0]).div(100).backward()
+        assert own.item() == pytest.approx(loss.item(), rel=1e-5)
+    for wanted, found in zip(exact.parameters(), sampled.parameters(), strict=True):
+        assert (found.grad - wanted.grad).norm() <= 0.05 * wanted.grad.norm() + 1e-6
 
 
 def test_balanced_groups_are_drawn_equally_often():

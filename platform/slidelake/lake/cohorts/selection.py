@@ -12,6 +12,7 @@ from slidelake.lake.cohorts.sheet import CASE, SLIDE
 from slidelake.lake.delta_log import DeltaLog
 from slidelake.lake.lake import Lake
 from slidelake.lake.query import filter_rows
+from slidelake.models.seen import Seen
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,15 @@ class Selection:
     """The cohort's rows that fail the condition."""
     without_features: list[str]
     """The ids of its other rows that meet no slide."""
+    everyone: pa.Table
+    """`slide_id` and `case_id` of all the cohort's rows, selected or not."""
+
+    def patients_in(self, seen: Seen) -> set[str]:
+        """Those who were seen themselves, or by any slide of theirs. A slide with no patient stands for one."""
+        ids = pa.concat_tables([self.everyone, self.rows.select([SLIDE, CASE])])
+        slides = [slide or "" for slide in ids[SLIDE].to_pylist()]
+        patients = [patient or slide for patient, slide in zip(ids[CASE].to_pylist(), slides, strict=True)]
+        return {patient for patient, met in zip(patients, seen.has(slides, patients), strict=True) if met}
 
     def column(self, name: str) -> str:
         """The cohort's own spelling of a column's name."""
@@ -42,11 +52,11 @@ def select(lake: Lake, name: str, where: str | None, slide_ids: Collection[str])
         offer = suggest(name, known) or f" It has: {', '.join(known) or 'none'}. `slidelake cohort` loads one."
         raise RefusedError(f"The lake {lake.location} has no cohort {name!r}.{offer}")
     everyone = log.dataset().to_table()
+    for key in {SLIDE, CASE} - {*everyone.column_names}:
+        everyone = everyone.append_column(key, pa.nulls(len(everyone), pa.string()))
     rows = filter_rows(everyone, where) if where else everyone
     if where and not len(rows):
         raise RefusedError(f"No row of the cohort {name!r} meets --where {where!r}.")
-    for key in {SLIDE, CASE} - {*rows.column_names}:
-        rows = rows.append_column(key, pa.nulls(len(rows), pa.string()))
 
     key = CASE if rows[SLIDE].null_count == len(rows) else SLIDE
     listed = [slide or case for slide, case in zip(rows[SLIDE].to_pylist(), rows[CASE].to_pylist(), strict=True)]
@@ -62,4 +72,4 @@ def select(lake: Lake, name: str, where: str | None, slide_ids: Collection[str])
     chosen = rows.take(list(matched.values()))
     chosen = chosen.set_column(chosen.column_names.index(SLIDE), SLIDE, pa.array(list(matched), pa.string()))
     unmet = sorted(text for row, text in enumerate(listed) if row not in used)
-    return Selection(name, log.version, chosen, len(everyone) - len(rows), unmet)
+    return Selection(name, log.version, chosen, len(everyone) - len(rows), unmet, everyone.select([SLIDE, CASE]))

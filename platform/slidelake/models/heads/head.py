@@ -1,6 +1,7 @@
 """What every head offers, and what each is fitted on."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -31,7 +32,7 @@ class Training(Generic[Known]):
     mixture: tuple[int, int] | None = None
     """C and D, if the inputs start with PANTHER's vector."""
 
-    @property
+    @cached_property
     def inputs(self) -> Floats:
         """[S, F], centred and scaled."""
         return self.rotation.inputs if self.known.all() else self.rotation.inputs[self.known]

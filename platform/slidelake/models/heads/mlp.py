@@ -1,8 +1,9 @@
 """One hidden layer. On PANTHER's vector each prototype has a layer of its own, over its share, mean and variance."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from slidelake.arrays import Floats
+from slidelake.arrays import Flags, Floats, Ints
 from slidelake.models.heads.head import Training, softmax
 from slidelake.models.losses import cox_loss
 
@@ -81,38 +82,41 @@ def _initial(features: int, outputs: int, hidden: int, mixture: tuple[int, int] 
 
 
 def fit(training: "Training[Truth]", settings: Settings) -> Mlp:
+    """Held-out cases choose the number of epochs. If they may be fitted on, it then starts again with them."""
+    epochs = min(settings.epochs, _UNCHECKED_EPOCHS)
+    with torch.random.fork_rng([]):
+        if training.checks:
+            losses: list[float] = []
+            for weights in islice(_epochs(training, settings, training.fitted & ~training.checks[0]), settings.epochs):
+                with torch.no_grad():
+                    losses.append(_loss(weights, training, np.flatnonzero(training.checks[0]), 0).item())
+                if len(losses) > np.argmin(losses) + _PATIENCE:
+                    break
+            epochs = int(np.argmin(losses)) + 1
+        weights = next(islice(_epochs(training, settings, training.fitted), epochs - 1, None))
+    return Mlp({name: values.detach().numpy() for name, values in weights.items()})
+
+
+def _epochs(training: "Training[Truth]", settings: Settings, fitted: Flags) -> Iterator[dict[str, Tensor]]:
+    """The weights after each, without end."""
+    torch.manual_seed(training.seed)
+    outputs, rows = len(getattr(training.truth, "classes", [None])), np.flatnonzero(fitted)
+    mixture = training.mixture if settings.per_prototype else None
+    weights = _initial(training.inputs.shape[1], outputs, settings.hidden, mixture)
+    parameters = [values.requires_grad_() for values in weights.values()]
+    optimiser = torch.optim.AdamW(parameters, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
+    while True:
+        for batch in np.array_split(rows[torch.randperm(len(rows)).numpy()], math.ceil(len(rows) / _BATCH)):
+            optimiser.zero_grad()
+            _loss(weights, training, batch, settings.dropout).backward()
+            optimiser.step()
+        yield weights
+
+
+def _loss(weights: Mapping[str, Tensor], training: "Training[Truth]", rows: Ints, dropout: float) -> Tensor:
     from slidelake.evaluation.truth import Labels
 
-    inputs, truth = torch.from_numpy(training.inputs), training.truth
-
-    def loss(rows: Tensor, dropout: float) -> Tensor:
-        outputs = _forward(weights, inputs[rows], dropout)
-        if isinstance(truth, Labels):
-            return functional.cross_entropy(outputs, torch.from_numpy(truth.codes)[rows])
-        return cox_loss(outputs[:, 0], torch.from_numpy(truth.times)[rows], torch.from_numpy(truth.events)[rows])
-
-    check = training.checks[0] if training.checks else np.zeros(len(inputs), bool)
-    fitted, checked = (torch.from_numpy(np.flatnonzero(rows)) for rows in (training.fitted & ~check, check))
-    with torch.random.fork_rng([]):
-        torch.manual_seed(training.seed)
-        outputs = len(truth.classes) if isinstance(truth, Labels) else 1
-        mixture = training.mixture if settings.per_prototype else None
-        weights = _initial(inputs.shape[1], outputs, settings.hidden, mixture)
-        parameters = [values.requires_grad_() for values in weights.values()]
-        optimiser = torch.optim.AdamW(
-            parameters, settings.learning_rate, weight_decay=settings.weight_decay, fused=True
-        )
-        best: dict[str, Floats] = {}
-        least, waited = math.inf, 0
-        for _ in range(settings.epochs if len(checked) else min(settings.epochs, _UNCHECKED_EPOCHS)):
-            for batch in fitted[torch.randperm(len(fitted))].tensor_split(math.ceil(len(fitted) / _BATCH)):
-                optimiser.zero_grad()
-                loss(batch, settings.dropout).backward()
-                optimiser.step()
-            with torch.no_grad():
-                held_out = loss(checked, 0).item() if len(checked) else -math.inf
-            if held_out <= least or not best:
-                best, least, waited = {name: w.detach().numpy().copy() for name, w in weights.items()}, held_out, 0
-            elif (waited := waited + 1) == _PATIENCE:
-                break
-    return Mlp(best)
+    outputs, truth = _forward(weights, torch.from_numpy(training.inputs[rows]), dropout), training.truth[rows]
+    if isinstance(truth, Labels):
+        return functional.cross_entropy(outputs, torch.from_numpy(truth.codes))
+    return cox_loss(outputs[:, 0], torch.from_numpy(truth.times), torch.from_numpy(truth.events))

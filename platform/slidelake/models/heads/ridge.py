@@ -18,6 +18,8 @@ PENALTIES = 10 ** np.arange(3, -4.1, -0.5)
 _EXACT_UP_TO = 2048  # cases or inputs, whichever are fewer
 _KEPT_BEYOND = 1024
 _PATIENCE = 2
+# Where stain or scanner dominate the variance, the held-out loss first rises, and falls only at weaker penalties.
+_ALWAYS_TRIED = 0.011
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def _eigen(products: Floats) -> tuple[Floats, Floats]:
 
 
 class Loss(Protocol):
-    def __call__(self, outputs: Floats) -> tuple[float, Floats, float]:
+    def __call__(self, outputs: Floats, /) -> tuple[float, Floats, float]:
         """For outputs [S, K]: the loss, its gradient [S, K], and its mean second derivative in one output."""
 
 
@@ -95,9 +97,9 @@ def path(values: Floats, outputs: int, loss: Loss, penalties: Iterable[float], *
 def best_penalty(held_out: Iterable[Iterable[float]]) -> float:
     """`held_out` has each check's losses along PENALTIES. They are read only until their sum has clearly turned."""
     seen: list[float] = []
-    for losses in zip(*held_out, strict=True):
+    for penalty, *losses in zip(PENALTIES, *held_out, strict=True):
         seen.append(sum(losses))
-        if len(seen) > np.argmin(seen) + _PATIENCE:
+        if penalty <= _ALWAYS_TRIED and len(seen) > np.argmin(seen) + _PATIENCE:
             break
     return float(PENALTIES[np.argmin(seen)])
 

@@ -24,7 +24,11 @@ class Settings(AttentionSizes):
 
 class Model(Network):
     def __init__(
-        self, features: int, outputs: int, settings: AttentionSizes, scorer: Callable[[int, int], nn.Module] = GatedAttention
+        self,
+        features: int,
+        outputs: int,
+        settings: AttentionSizes,
+        scorer: Callable[[int, int], nn.Module] = GatedAttention,
     ) -> None:
         super().__init__(features, outputs, settings)
         self.gradient_tiles = settings.gradient_tiles if isinstance(settings, Settings) else math.inf
@@ -58,7 +62,9 @@ class Model(Network):
     def _pool_in_parts(self, bags: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """As `forward`, but a part's hidden values never leave the processor's cache."""
         scores, means = [], []
-        for part, real in zip(*(values.split(_PART if bags.is_cpu else 64 * _PART, 1) for values in (bags, mask)), strict=True):
+        for part, real in zip(
+            *(values.split(_PART if bags.is_cpu else 64 * _PART, 1) for values in (bags, mask)), strict=True
+        ):
             tiles = self.tiles(part)
             scores.append(self.attention(tiles).float().masked_fill(~real[:, None], -1e30))
             means.append(scores[-1].softmax(dim=-1) @ tiles)

@@ -15,7 +15,7 @@ from slidelake.models.inputs import Scaler
 from slidelake.models.mil.trained import samples
 
 _STEPS_SORTED_TOGETHER = 8
-_TILES_AT_ONCE = {"cpu": 4096, "cuda": 131_072}
+_CPU_TILES_AT_ONCE, _GPU_BYTES_AT_ONCE = 4096, 256 << 20
 _SAMPLED_BAGS, _SAMPLED_TILES = 256, 128
 _READ_AHEAD_FROM_BYTES = 4 << 20  # below it, handing a batch over costs more than making it
 
@@ -61,6 +61,7 @@ class Batcher:
         self._bags, self._most, self._device = bags, most_tiles, device
         self._scale, self._shift = torch.tensor(scale, device=device), torch.tensor(-mean * scale, device=device)
         self._sizes = np.minimum(bags.sizes, most_tiles or bags.sizes.max())
+        self._at_once = _CPU_TILES_AT_ONCE if device == "cpu" else _GPU_BYTES_AT_ONCE // (4 * max(len(mean), 512))
         self._reads_ahead = 4 * len(mean) * self._sizes.mean() >= _READ_AHEAD_FROM_BYTES or device != "cpu"
 
     def parts(self, rows: Ints) -> list[Ints]:
@@ -69,7 +70,7 @@ class Batcher:
         for row in rows[np.argsort(-self._sizes[rows], kind="stable")]:
             longest = self._sizes[parts[-1][0]] if parts else 0
             padded = (len(parts[-1]) + 1) * longest if parts else math.inf
-            if padded > _TILES_AT_ONCE[self._device] or longest > 2 * self._sizes[row] + 64:
+            if padded > self._at_once or longest > 2 * self._sizes[row] + 64:
                 parts.append([])
             parts[-1].append(row)
         return list(map(np.array, parts))

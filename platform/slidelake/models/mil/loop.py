@@ -41,6 +41,8 @@ class _Whole(nn.Module):
         super().__init__()
         self.network = network
         self.clinical = nn.Parameter(torch.zeros(plan.clinical.shape[1], outputs))
+        if plan.clinical_weights is not None:
+            self.clinical.data += torch.tensor(plan.clinical_weights)
         self.adversary = None if plan.hidden is None else nn.Linear(embedding, int(plan.hidden.max()) + 1)
 
     def flatten(self) -> Tensor:
@@ -70,7 +72,7 @@ class Loop:
         self._best = self._average.clone()
         self._optimiser = torch.optim.AdamW([self._weights], weight_decay=plan.loop.weight_decay, fused=True)
         self._batcher = Batcher(bags, self._mean, self._scale, self._whole.network.most_tiles, device)
-        self._batch = max(team.size, plan.loop.batch_for(len(plan.train)))
+        self._batch = max(team.size, plan.batch)
         self._steps = math.ceil(len(plan.train) / self._batch)
         self._halved = _has_bfloat16(device) and (device != "cpu" or bags.sizes.mean() >= _HALF_PRECISION_FROM_TILES)
         self.losses: list[tuple[float, float]] = []
@@ -84,7 +86,7 @@ class Loop:
     def finished(self) -> bool:
         loop, epochs = self._plan.loop, len(self.losses)
         patience = max(loop.patience, math.ceil(_LEAST_PATIENCE / self._steps))
-        return epochs >= loop.epochs or epochs - self._best_epoch() >= patience
+        return epochs >= self._plan.most_epochs or epochs - self._best_epoch() >= patience
 
     def run_epoch(self) -> None:
         plan, epoch = self._plan, len(self.losses)
@@ -103,6 +105,8 @@ class Loop:
                     total += self._learn(next(batches), len(step), epoch, risks)
                 self._step(epoch * self._steps + number + 1, risks)
         self._team.add_up(total)
+        for remembered in self._whole.buffers():  # all go on from what the first worker has, as after a restart
+            self._team.add_up(remembered.mul_(self._team.rank == 0))
 
         held_out = math.nan
         if len(plan.val):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +16,7 @@ from slidelake.models.mil.kinds import module_of
 from slidelake.models.mil.trained import TrainedNetwork
 
 _FEWEST_STEPS = 12  # in an epoch, if single bags make that many
-_FEWEST_EPOCHS = 5
+_FEWEST_EPOCHS, _MOST_EPOCHS, _UNCHECKED_STEPS = 5, 100, 300
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class LoopSettings:
     weight_decay: float = 0.01
     batch: int = 16
     """Bags for each step. A small cohort takes fewer."""
-    epochs: int = 100
-    """At most: it stops when the held-out loss does."""
+    epochs: int | None = None
+    """At most: it stops when the held-out loss does. None is 100 or, with nobody held out, about 300 steps."""
     patience: int = 5
     """Epochs without a better held-out loss. A small cohort's short epochs get more."""
     held_out: float = 0.15
@@ -35,20 +35,14 @@ class LoopSettings:
     adversary_weight: float = 0.3
 
     def __post_init__(self) -> None:
-        if not all(1 <= value <= 100_000 for value in (self.batch, self.epochs, self.patience)):
+        if not all(
+            1 <= value <= 100_000 for value in (self.batch, 1 if self.epochs is None else self.epochs, self.patience)
+        ):
             raise ValueError("batch, epochs and patience go from 1 to 100,000")
         if not (0 < self.learning_rate <= 1 and 0 <= self.weight_decay <= 1):
             raise ValueError("learning_rate and weight_decay go from 0 to 1")
         if not (0 <= self.held_out <= 0.5 and 0 <= self.adversary_weight <= 100):
             raise ValueError("held_out goes from 0 to 0.5, and adversary_weight from 0 to 100")
-
-    def batch_for(self, cases: int) -> int:
-        return max(1, min(self.batch, cases // _FEWEST_STEPS))
-
-    def lasting(self, steps: int, cases: int) -> "LoopSettings":
-        """With the epochs that make about so many steps."""
-        epochs = math.ceil(steps * self.batch_for(cases) / cases)
-        return replace(self, epochs=min(self.epochs, max(epochs, _FEWEST_EPOCHS)))
 
 
 @dataclass(frozen=True)
@@ -71,6 +65,17 @@ class Plan:
     hidden: Ints | None = None
     """Groups that an adversary must not be able to tell from the embedding. -1 is unknown."""
     start: TrainedNetwork | None = None
+    clinical_weights: Floats | None = None
+    """[F, K] to start from, or [F, 1] for every bin of hazards."""
+
+    @property
+    def batch(self) -> int:
+        return max(1, min(self.loop.batch, len(self.train) // _FEWEST_STEPS))
+
+    @property
+    def most_epochs(self) -> int:
+        unchecked = max(_FEWEST_EPOCHS, math.ceil(_UNCHECKED_STEPS * self.batch / len(self.train)))
+        return self.loop.epochs or (_MOST_EPOCHS if len(self.val) else min(_MOST_EPOCHS, unchecked))
 
     @property
     def form(self) -> Form:

@@ -1,6 +1,7 @@
 """A trained bag model, as a pooler."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,10 @@ class TrainedNetwork:
     @property
     def most_tiles(self) -> int | None:
         return self._network("cpu").most_tiles
+
+    def without_outputs(self) -> "TrainedNetwork":
+        """To start training for another outcome from."""
+        return replace(self, state={k: v for k, v in self.state.items() if not re.search("classifier|_fc2", k)})
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_built"}
