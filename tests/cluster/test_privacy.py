@@ -42,7 +42,6 @@ def check_only_loopback(tmp_path, *words):
     calls = re.findall(r'(\w+)\(.*(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text())
     assert {("bind", "127.0.0.1")} <= set(calls)
     assert {call for call in calls if call[1] not in LOOPBACK} == set()
-    assert list(home.iterdir()) == []
 
 
 @pytest.mark.service
@@ -50,6 +49,7 @@ def test_a_first_extraction_binds_and_contacts_only_loopback(tmp_path, lake):
     Encoder.resolve(CATALOGUE["dinov2-small"])
     check_only_loopback(tmp_path, *extracting(small_slide(tmp_path / "a.svs"), lake))
     assert tile_counts(lake) == {"a": 4}
+    assert list((tmp_path / "home").iterdir()) == []
 
 
 @pytest.mark.service

@@ -111,7 +111,8 @@ def _on_ray(job: Job) -> None:
 
     job.checkpoints.keep_failure("")
     with ray_session(), tempfile.TemporaryDirectory(prefix="slidelake-") as scratch:
-        from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+        from ray.train import TrainingFailedError
+        from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
         count, resources = plan_workers(cluster_nodes(), job)
@@ -120,7 +121,7 @@ def _on_ray(job: Job) -> None:
         trainer = DataParallelTrainer(
             partial(_worker, job, device, max(1, resources["CPU"]), CHECKPOINT_SECONDS),
             scaling_config=ScalingConfig(num_workers=count, use_gpu=device == "cuda", resources_per_worker=resources),
-            run_config=RunConfig(storage_path=scratch, failure_config=limits),
+            run_config=RunConfig(storage_path=scratch, failure_config=limits),  # type: ignore[arg-type]
         )
         # Ray Train would take over Ctrl-C for good, and answer it by exiting as if all were well.
         with patch.object(trainer, "_register_sigint_handler") as registered:
