@@ -24,6 +24,7 @@ from slidelake.models.heads.cox import Cox
 from slidelake.models.heads.kinds import HEADS
 from slidelake.models.heads.linear import Linear
 from slidelake.models.inputs import Inputs, Scaler
+from slidelake.models.mil.kinds import module_of
 from slidelake.models.mil.loop import Loop
 from slidelake.models.mil.plan import LoopSettings, Plan, Trained
 from slidelake.models.mil.trained import TrainedNetwork
@@ -63,7 +64,8 @@ class BagLearner:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return asdict(self.network_settings) | asdict(self.loop)
+        rate = self.loop.learning_rate or module_of(self.kind).Model.learning_rate
+        return asdict(self.network_settings) | asdict(self.loop) | {"learning_rate": rate}
 
     @property
     def seen(self) -> Seen:

@@ -115,6 +115,15 @@ def test_noise_stops_early_at_the_best_held_out_epoch():
     assert kept.item() == pytest.approx(trained.losses[:, 1].min())
 
 
+def test_a_loss_that_has_not_moved_yet_does_not_stop_it():
+    bags, truth, _ = study()
+    loop = Loop(plan_of(truth, epochs=100), bags, Team(), "cpu")
+    loop.losses = [(0.69, 0.69 + epoch / 1000) for epoch in range(40)]
+    assert not loop.finished
+    loop.losses.append((0.6, 0.8))
+    assert loop.finished
+
+
 def test_a_bag_over_the_cap_is_sampled_as_in_training_and_all_its_tiles_get_attention():
     bags, truth, _ = study(offset=0)
     trained = finish(plan := plan_of(truth, "hipt", {"most_tiles": 8}, epochs=1), bags)

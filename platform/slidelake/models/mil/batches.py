@@ -17,7 +17,7 @@ from slidelake.models.mil.trained import samples
 _STEPS_SORTED_TOGETHER = 8
 _CPU_TILES_AT_ONCE, _GPU_BYTES_AT_ONCE = 4096, 256 << 20
 _SAMPLED_BAGS, _SAMPLED_TILES = 256, 128
-_READ_AHEAD_FROM_BYTES = 4 << 20  # below it, handing a batch over costs more than making it
+_READERS = 4
 
 
 class Bags(Protocol):
@@ -62,7 +62,7 @@ class Batcher:
         self._scale, self._shift = torch.tensor(scale, device=device), torch.tensor(-mean * scale, device=device)
         self._sizes = np.minimum(bags.sizes, most_tiles or bags.sizes.max())
         self._at_once = _CPU_TILES_AT_ONCE if device == "cpu" else _GPU_BYTES_AT_ONCE // (4 * max(len(mean), 512))
-        self._reads_ahead = 4 * len(mean) * self._sizes.mean() >= _READ_AHEAD_FROM_BYTES or device != "cpu"
+        self._room = torch.empty(0)
 
     def parts(self, rows: Ints) -> list[Ints]:
         """`rows` by size, in as few batches as fit, none of them more than half padding."""
@@ -76,35 +76,36 @@ class Batcher:
         return list(map(np.array, parts))
 
     def batches(self, parts: Iterable[Ints], seed: int) -> Iterator[Batch]:
-        """`seed` chooses the tiles of bags over the cap. Large batches are made while the last is being used."""
-        if not self._reads_ahead:
-            yield from (self._finish(*self._gather(rows, seed)) for rows in parts)
+        """Each lasts until the next. `seed` chooses the tiles of bags over the cap."""
+        if self._device == "cpu":  # a reader's thread would only take a core from the network
+            yield from (self._finish(rows, self._gather(rows, seed)) for rows in parts)
             return
-        ahead: deque[Future[tuple[Ints, Tensor]]] = deque()
-        with ThreadPoolExecutor(1 if self._device == "cpu" else 4) as pool:
+        ahead: deque[tuple[Ints, Future[Tensor]]] = deque()
+        with ThreadPoolExecutor(_READERS) as pool:
             for rows in parts:
-                ahead.append(pool.submit(self._gather, rows, seed))
-                if len(ahead) > (1 if self._device == "cpu" else 4):
-                    yield self._finish(*ahead.popleft().result())
-            while ahead:
-                yield self._finish(*ahead.popleft().result())
+                ahead.append((rows, pool.submit(self._gather, rows, seed)))
+                if len(ahead) > _READERS:
+                    yield self._finish(ahead[0][0], ahead.popleft()[1].result())
+            yield from (self._finish(rows, gathered.result()) for rows, gathered in ahead)
 
-    def _gather(self, rows: Ints, seed: int) -> tuple[Ints, Tensor]:
+    def _gather(self, rows: Ints, seed: int) -> Tensor:
+        """Standardised on the way for a CPU, and pinned for a GPU, which standardises it itself."""
         tiles: Sequence[Tensor] = [self._bags[row][samples(self._bags.sizes[row], self._most, seed)[0]] for row in rows]
-        shape = (len(rows), len(tiles[0]), len(self._scale))
-        padded = torch.empty(shape, pin_memory=self._device != "cpu")
+        shape, on_cpu = (len(rows), len(tiles[0]), len(self._scale)), self._device == "cpu"
+        if on_cpu and len(self._room) < math.prod(shape):  # fresh memory costs more than filling it
+            self._room = torch.empty(math.prod(shape))
+        padded = self._room[: math.prod(shape)].view(shape) if on_cpu else torch.empty(shape, pin_memory=True)
         for place, own in zip(padded, tiles, strict=True):
-            if self._device == "cpu":
+            if on_cpu:
                 torch.addcmul(self._shift, own, self._scale, out=place[: len(own)])
             else:
                 place[: len(own)] = own
             place[len(own) :] = 0
-        return rows, padded
+        return padded
 
     def _finish(self, rows: Ints, padded: Tensor) -> Batch:
-        mask = torch.from_numpy(np.arange(padded.shape[1]) < self._sizes[rows, None]).to(
-            self._device, non_blocking=True
+        mask = np.arange(padded.shape[1]) < self._sizes[rows, None]
+        batch = Batch(*(torch.as_tensor(part).to(self._device, non_blocking=True) for part in (rows, padded, mask)))
+        return (
+            batch if padded is batch.bags else batch._replace(bags=torch.addcmul(self._shift, batch.bags, self._scale))
         )
-        if self._device != "cpu":
-            padded = torch.addcmul(self._shift, padded.to(self._device, non_blocking=True), self._scale)
-        return Batch(torch.from_numpy(rows).to(self._device, non_blocking=True), padded, mask)

@@ -16,8 +16,8 @@ from slidelake.models.mil.network import AttentionSizes, Network, Output, requir
 
 @dataclass(frozen=True)
 class Settings(AttentionSizes):
-    hidden: int = 96
-    attention: int = 96
+    hidden: int = 192
+    attention: int = 192
     heads: int = 3
     layers: int = field(default=2, metadata={"most": 24})
     most_tiles: int = field(default=4096, metadata={"most": 1_000_000})
@@ -63,6 +63,8 @@ class Layer(nn.Module):
 
 
 class Model(Network):
+    learning_rate = 3e-4
+
     def __init__(self, features: int, outputs: int, settings: Settings) -> None:
         super().__init__(features, outputs, settings)
         self.most_tiles = settings.most_tiles

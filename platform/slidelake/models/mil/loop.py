@@ -25,6 +25,7 @@ from slidelake.models.mil.plan import Plan
 from slidelake.models.team import Team
 
 _LEAST_PATIENCE = 150  # steps
+_LEAST_FALL = 0.05
 _AVERAGED_EPOCHS = 2
 _RAMP_STEPS = 30
 _LARGEST_GRADIENT = 5.0
@@ -84,9 +85,11 @@ class Loop:
 
     @property
     def finished(self) -> bool:
-        loop, epochs = self._plan.loop, len(self.losses)
-        patience = max(loop.patience, math.ceil(_LEAST_PATIENCE / self._steps))
-        return epochs >= self._plan.most_epochs or epochs - self._best_epoch() >= patience
+        """Rare tiles can take many epochs to find. Until the training loss has fallen, nothing is overfitted."""
+        patience = max(self._plan.loop.patience, math.ceil(_LEAST_PATIENCE / self._steps))
+        trained = [loss for loss, _ in self.losses[self._whole.network.warm_up :]]
+        has_learnt = bool(trained) and trained[0] - min(trained) >= min(_LEAST_FALL, trained[0] / 10)
+        return self.epochs >= self._plan.most_epochs or (has_learnt and self.epochs - self._best_epoch() >= patience)
 
     def run_epoch(self) -> None:
         plan, epoch = self._plan, len(self.losses)
@@ -200,7 +203,8 @@ class Loop:
         assert gradient is not None
         self._team.add_up(gradient)
         gradient *= (_LARGEST_GRADIENT / gradient.norm()).clamp(max=1)
-        self._optimiser.param_groups[0]["lr"] = self._plan.loop.learning_rate * min(1, number / _RAMP_STEPS)
+        rate = self._plan.loop.learning_rate or self._whole.network.learning_rate
+        self._optimiser.param_groups[0]["lr"] = rate * min(1, number / _RAMP_STEPS)
         self._optimiser.step()
         gradient.zero_()
         self._whole.network.after_step()

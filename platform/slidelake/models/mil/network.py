@@ -66,6 +66,8 @@ class Network(nn.Module):
 
     most_tiles: int | None = None
     """Of a larger bag it is given a seeded sample, in the bag's order."""
+    learning_rate: float = 1e-3
+    """Unless the user sets one."""
     warm_up: int = 0
     """The epochs before its method is wholly at work. The weights that are kept come from later ones."""
     for_training_only: tuple[str, ...] = ()

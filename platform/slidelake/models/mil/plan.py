@@ -21,7 +21,8 @@ _FEWEST_EPOCHS, _MOST_EPOCHS, _UNCHECKED_STEPS = 5, 100, 300
 
 @dataclass(frozen=True)
 class LoopSettings:
-    learning_rate: float = 1e-3
+    learning_rate: float | None = None
+    """None is the network's own."""
     weight_decay: float = 0.01
     batch: int = 16
     """Bags for each step. A small cohort takes fewer."""
@@ -39,7 +40,7 @@ class LoopSettings:
             1 <= value <= 100_000 for value in (self.batch, 1 if self.epochs is None else self.epochs, self.patience)
         ):
             raise ValueError("batch, epochs and patience go from 1 to 100,000")
-        if not (0 < self.learning_rate <= 1 and 0 <= self.weight_decay <= 1):
+        if not ((self.learning_rate is None or 0 < self.learning_rate <= 1) and 0 <= self.weight_decay <= 1):
             raise ValueError("learning_rate and weight_decay go from 0 to 1")
         if not (0 <= self.held_out <= 0.5 and 0 <= self.adversary_weight <= 100):
             raise ValueError("held_out goes from 0 to 0.5, and adversary_weight from 0 to 100")

@@ -21,7 +21,6 @@ from slidelake.models.mil.nystrom import NystromAttention, Segments
 @dataclass(frozen=True)
 class Settings(Sizes):
     hidden: int = 64
-    dropout: float = 0.1
     heads: int = 2
     landmarks: int = field(default=16, metadata={"most": 1024})
     most_tiles: int = field(default=32_768, metadata={"most": 1_000_000})
@@ -66,10 +65,12 @@ class Positions(nn.Module):
 
 
 class Model(Network):
+    learning_rate = 3e-4
+
     def __init__(self, features: int, outputs: int, settings: Settings) -> None:
         super().__init__(features, outputs, settings)
         self.most_tiles, self.landmarks = settings.most_tiles, settings.landmarks
-        self._fc1 = projection(features, settings.hidden, dropout=0)
+        self._fc1 = projection(features, settings.hidden, settings.dropout)
         self.cls_token = nn.Parameter(torch.randn(1, 1, settings.hidden))
         self.layer1, self.pos_layer, self.layer2 = Layer(settings), Positions(settings.hidden), Layer(settings)
         self.norm = nn.LayerNorm(settings.hidden)
