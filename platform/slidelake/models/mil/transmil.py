@@ -65,8 +65,6 @@ class Positions(nn.Module):
 
 
 class Model(Network):
-    learning_rate = 3e-4
-
     def __init__(self, features: int, outputs: int, settings: Settings) -> None:
         super().__init__(features, outputs, settings)
         self.most_tiles, self.landmarks = settings.most_tiles, settings.landmarks
