@@ -14,7 +14,7 @@ from PIL import Image
 
 import slidelake
 from slidelake import storage
-from slidelake.errors import SlideError
+from slidelake.errors import RefusedError, SlideError
 from slidelake.slides.discovery import find_slides
 from slidelake.slides.staging import local_files
 from tests import plain
@@ -24,6 +24,7 @@ from tests.data import real
 from tests.files import plan, small_slide, source_of, tissue, whole
 from tests.foreign import bag, clam, corners, ingest, npy, table, values
 from tests.seaweed import BUCKET, KEY, SECRET, s3_server
+from tests.studies import add_bags, train
 
 SERVICE, FULL = pytest.mark.service, pytest.mark.full
 
@@ -155,3 +156,20 @@ def test_neighbouring_ranges_share_a_request():
     store = CountingStore()
     storage.read_ranges(store, [(row * 10**6 + n * 9000, 8000) for n in range(20) for row in range(2)])
     assert sorted(store.requests) == [0, 10**6]
+
+
+@SERVICE
+def test_a_study_in_a_lake_on_s3_needs_a_tracking_store_and_then_predicts(remote, tmp_path, monkeypatch):
+    lake, random = f"{remote}/lake", np.random.default_rng(0)
+    add_bags(lake, {f"s{n}": random.normal(size=(9, 4)) + 3 * (n % 2) for n in range(12)})
+    (tmp_path / "c.csv").write_text("\n".join(["slide_id,kind", *(f"s{n},{n % 2}" for n in range(12))]))
+    slidelake.cohort(tmp_path / "c.csv", name="c", case_col="slide_id", lake=lake)
+    with pytest.raises(RefusedError, match="MLFLOW_TRACKING_URI"):
+        train(lake)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    slidelake.embed(features="s", pool="mean", name="e", lake=lake)
+    for options in ({"embeddings": "e"}, {"model": "abmil", "set": "epochs=5"}):
+        summary = train(lake, folds=2, **options)
+        assert summary.metrics["auc"].value == 1 and b"ROC" in storage.read_bytes(summary.report)
+        assert slidelake.predict("m", features="s", name="p", lake=lake).counts == {"kind": {"0": 6, "1": 6}}
+    assert not [file for file in storage.list_files(lake) if "_checkpoints" in file.location]

@@ -15,7 +15,9 @@ STUDIES = {
     "knn": ("h2t", LABEL),
     "simpleshot": ("protocount", LABEL),
     "cox": ("ot", SURVIVAL),
-    "mlp": ("mean", SURVIVAL),  # last, since it brings in torch
+    "mlp": ("mean", SURVIVAL),  # from here on they bring in torch
+    "abmil": (None, SURVIVAL),
+    "scl-wc": (None, LABEL),
 }
 GIVEN = {"age": "61", "stage": "II"}
 
@@ -29,7 +31,7 @@ def test_every_head_and_pooler_answers_with_covariates(tmp_path, lake):
     slidelake.cohort(sheet, name="c", lake=lake)
     common = {"features": "s", "cohort": "c", "covariates": list(GIVEN), "folds": 2, "lake": lake}
     for kind, (pool, target) in STUDIES.items():
-        slidelake.train(model=kind, name=kind, pool=pool, **target, **common)
+        slidelake.train(model=kind, name=kind, pool=pool, set=() if pool else "epochs=1", **target, **common)
     code = """
 import json, sys
 import mlflow, numpy
@@ -38,7 +40,7 @@ answers = {}
 for name in names:
     model = mlflow.pyfunc.load_model(f"models:/{name}/1")
     answers[name] = model.predict(numpy.array(tiles, "float32"), given).to_dict("records")[0]
-    assert {"torch", "sklearn", "sksurv", "faiss"} & set(sys.modules) == ({"torch"} if name == "mlp" else set())
+    assert {"torch", "sklearn", "sksurv", "faiss"} & set(sys.modules) == ({"torch"} if name in names[4:] else set())
 print(json.dumps(answers))
 """
     registry = Registry(str(lake))

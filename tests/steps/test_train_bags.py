@@ -109,6 +109,13 @@ def test_an_interrupted_run_goes_on_where_it_was_and_ends_the_same(lake, monkeyp
     assert epochs == [*range(8), 0, 1, 2, "interrupted", *range(3, 8), *range(8)]
     assert positive(lake) == positive(lake, "whole")
 
+    epochs[:] = [0] * 10
+    with pytest.raises(KeyboardInterrupt):
+        train(lake, **QUICK, name="abandoned")
+    assert list(lake.glob("_checkpoints/abandoned/*/0.state"))
+    slidelake.remove("models.abandoned", all=True, lake=lake)
+    assert not (lake / "_checkpoints/abandoned").exists()
+
 
 def test_two_workers_give_what_one_does_side_by_side_and_together(lake, cluster):
     options = QUICK | SURVIVAL | {"set": QUICK["set"] | {"dropout": 0, "epochs": 3}}  # each worker draws its own masks

@@ -55,6 +55,7 @@ def save(model: SlideModel, folder: Path) -> set[str]:
             return {"array": key}
         if is_dataclass(value):
             modules.add(f"{__package__}.{_MODULES[type(value).__name__]}")
+            modules.update(getattr(value, "further_modules", ()))
             parts = {field.name: described(getattr(value, field.name)) for field in fields(value)}
             return {"class": type(value).__name__, "fields": parts}
         if isinstance(value, dict):

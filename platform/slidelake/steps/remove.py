@@ -81,11 +81,14 @@ def _remove_whole(lake: "Lake", kind: str, name: str) -> None:
     from slidelake.lake.cleanup import remove_set, remove_table
 
     if kind == "models":
+        from slidelake import storage
         from slidelake.registry.registry import Registry
 
+        registry, unfinished = Registry(lake.location), storage.is_folder(lake.checkpoints(name))
+        if not unfinished or name in [version.name for version in registry.versions()]:
+            registry.delete(name)
         remove_table(lake.reports(name))
         remove_table(lake.checkpoints(name))
-        Registry(lake.location).delete(name)
     elif name not in (known := lake.names(kind)):
         raise RefusedError(f"The lake {lake.location} has no {_NOUNS.get(kind, kind)} {name!r}.{suggest(name, known)}")
     elif kind == "embeddings" and name not in lake.names("tiles"):  # an ingested set has a ledger too

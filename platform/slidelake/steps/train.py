@@ -11,15 +11,11 @@ from annotated_types import Ge, Gt, Le
 from slidelake.errors import RefusedError
 from slidelake.models.mil.kinds import BAG_KINDS, BagKind
 from slidelake.reports.training import TEST_SUFFIX, TrainingSummary
-from slidelake.steps.settings import Settings, given_settings, read_settings
+from slidelake.steps.settings import Settings
 from slidelake.steps.verb import Help, LakeOptions, as_list, verb
 
 if TYPE_CHECKING:
-    from slidelake.lake.lake import Lake
-    from slidelake.registry.registry import Registry
     from slidelake.study.cases import Question
-    from slidelake.study.learner import Learner
-    from slidelake.study.source import Source
 
 Kind = Literal["linear", "knn", "simpleshot", "mlp", "cox", BagKind]
 
@@ -92,6 +88,7 @@ def train(options: TrainOptions) -> TrainingSummary:
     from slidelake.lake.lake import Lake
     from slidelake.lake.predictions import check_replaceable
     from slidelake.registry.registry import Registry
+    from slidelake.steps.learner_choice import choose_learner
     from slidelake.study.cases import read_cases
     from slidelake.study.design import Designer, Wishes
     from slidelake.study.publishing import Study, run_study
@@ -100,8 +97,7 @@ def train(options: TrainOptions) -> TrainingSummary:
     lake = Lake(options.lake)
     source = open_source(lake, options.features, options.embeddings)
     registry = Registry(lake.location)
-    on_bags = options.model in BAG_KINDS
-    learner = _bag_learner(options, source, registry, lake) if on_bags else _pooled_learner(options, source, registry)
+    learner = choose_learner(options, source, registry, lake)
 
     cohort = select(lake, options.cohort, options.where, source.slide_ids)
     test = select(lake, options.test_cohort, options.test_where, source.slide_ids) if options.test_cohort else None
@@ -138,58 +134,6 @@ def train(options: TrainOptions) -> TrainingSummary:
         notes=_doubts(options),
     )
     return run_study(study, lake, registry, started)
-
-
-def _pooled_learner(options: TrainOptions, source: "Source", registry: "Registry") -> "Learner":
-    from slidelake.models.heads.kinds import HEADS
-    from slidelake.study.heads import HeadFitter, MixtureSettings
-    from slidelake.study.pooled import PooledLearner
-    from slidelake.study.pooling import choose_pooling
-
-    suited = [name for name, kind in HEADS.items() if (kind.ranks if options.time else kind.classifies)]
-    if options.model not in suited:
-        outcome = "survival" if options.time else "a label"
-        raise RefusedError(f"--model {options.model} does not predict {outcome}. These do: {', '.join(suited)}.")
-    head, pooling = HEADS[options.model], choose_pooling(source, options.pool, registry)
-    kinds = [head.module.Settings, pooling.settings_type, *[MixtureSettings] * pooling.is_panther]
-    head_settings, pooling_settings, *mixture = read_settings(options.set, *kinds)
-    heads = HeadFitter(head, head_settings, options.seed, any(each.mixture_mean for each in mixture))
-    return PooledLearner(source, pooling, pooling_settings, heads)
-
-
-def _bag_learner(options: TrainOptions, source: "Source", registry: "Registry", lake: "Lake") -> "Learner":
-    from slidelake.models.mil.kinds import module_of
-    from slidelake.models.mil.plan import LoopSettings
-    from slidelake.models.mil.trained import TrainedNetwork
-    from slidelake.study.bags import BagLearner
-    from slidelake.study.source import Tiles, check_fits
-
-    if not isinstance(source, Tiles):
-        raise RefusedError(f"--model {options.model} needs tiles, and {source.name!r} has one vector for each slide.")
-    network, loop = read_settings(options.set, module_of(options.model).Settings, LoopSettings)
-    initial = None
-    if options.init:
-        registered = registry.load(options.init)
-        check_fits(registered.name, initial := registered.model, source)
-        if not isinstance(start := initial.pooler, TrainedNetwork) or start.kind != options.model:
-            raise RefusedError(f"--init takes a model of the kind {options.model}, and {registered.name!r} is another.")
-        for key in given_settings(options.set).keys() & start.settings.keys():
-            if getattr(network, key) != start.settings[key]:
-                raise RefusedError(f"--init brings its own network. Leave --set {key} out.")
-        network = type(network)(**start.settings)
-    return BagLearner(
-        source=source,
-        kind=options.model,
-        network_settings=network,
-        loop=loop,
-        seed=options.seed,
-        checkpoints=lake.checkpoints(options.name),
-        balance_by=options.balance_by,
-        adversary=options.adversary,
-        initial=initial,
-        workers=options.workers,
-        together=options.together,
-    )
 
 
 def _check(options: TrainOptions) -> None:

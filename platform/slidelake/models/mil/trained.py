@@ -42,6 +42,11 @@ class TrainedNetwork:
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
     @property
+    def further_modules(self) -> list[str]:
+        """What it imports by name."""
+        return [module_of(self.kind).__name__]
+
+    @property
     def most_tiles(self) -> int | None:
         return self._network("cpu").most_tiles
 
