@@ -10,21 +10,14 @@ from typing import TYPE_CHECKING
 
 from slidelake.arrays import Flags, Floats
 from slidelake.models.heads.head import Training
-from slidelake.models.heads.ridge import PENALTIES, best_penalty, check_penalty, path
+from slidelake.models.heads.ridge import PENALTIES, RidgeSettings, path
 
 if TYPE_CHECKING:
     from slidelake.evaluation.truth import Times
 
 _UNTUNED_PENALTY = 1.0
 
-
-@dataclass(frozen=True)
-class Settings:
-    penalty: float | None = None
-    """None chooses it by the cross-validated partial likelihood."""
-
-    def __post_init__(self) -> None:
-        check_penalty(self.penalty)
+Settings = RidgeSettings
 
 
 @dataclass(frozen=True)
@@ -53,8 +46,6 @@ def fit(training: "Training[Times]", settings: Settings) -> Cox:
             risks = values @ weights
             yield of_all(risks)[0] - of_rest(risks[~check])[0]
 
-    penalty = settings.penalty or (
-        best_penalty(map(held_out, training.checks)) if training.checks else _UNTUNED_PENALTY
-    )
+    penalty = settings.choose(list(map(held_out, training.checks)), _UNTUNED_PENALTY)
     [weights] = weights_on(training.fitted, [penalty])
     return Cox(components.to_inputs(weights), penalty)

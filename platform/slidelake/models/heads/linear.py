@@ -9,21 +9,14 @@ import numpy as np
 
 from slidelake.arrays import Flags, Floats, Ints
 from slidelake.models.heads.head import Training, softmax
-from slidelake.models.heads.ridge import PENALTIES, best_penalty, check_penalty, path
+from slidelake.models.heads.ridge import PENALTIES, RidgeSettings, path
 
 if TYPE_CHECKING:
     from slidelake.evaluation.truth import Labels
 
 _UNTUNED_PENALTY = 0.03
 
-
-@dataclass(frozen=True)
-class Settings:
-    penalty: float | None = None
-    """None chooses it by the held-out cross-entropy."""
-
-    def __post_init__(self) -> None:
-        check_penalty(self.penalty)
+Settings = RidgeSettings
 
 
 @dataclass(frozen=True)
@@ -48,9 +41,7 @@ def fit(training: "Training[Labels]", settings: Settings) -> Linear:
     def held_out(check: Flags) -> Iterator[float]:
         return (_cross_entropy(codes[check], values[check] @ weights)[0] for weights in weights_on(~check, PENALTIES))
 
-    penalty = settings.penalty or (
-        best_penalty(map(held_out, training.checks)) if training.checks else _UNTUNED_PENALTY
-    )
+    penalty = settings.choose(list(map(held_out, training.checks)), _UNTUNED_PENALTY)
     [weights] = weights_on(training.fitted, [penalty])
     return Linear(components.to_inputs(weights[:-1]), weights[-1], penalty)
 

@@ -4,7 +4,7 @@ With a ridge penalty the weights lie in the span of the training cases. So 32,78
 exactly 800 components, and every fit after the one rotation is small.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -94,16 +94,22 @@ def path(values: Floats, outputs: int, loss: Loss, penalties: Iterable[float], *
         yield weights.astype(np.float32)
 
 
-def best_penalty(held_out: Iterable[Iterable[float]]) -> float:
-    """`held_out` has each check's losses along PENALTIES. They are read only until their sum has clearly turned."""
-    seen: list[float] = []
-    for penalty, *losses in zip(PENALTIES, *held_out, strict=True):
-        seen.append(sum(losses))
-        if penalty <= _ALWAYS_TRIED and len(seen) > np.argmin(seen) + _PATIENCE:
-            break
-    return float(PENALTIES[np.argmin(seen)])
+@dataclass(frozen=True)
+class RidgeSettings:
+    penalty: float | None = None
+    """None chooses it by the held-out loss."""
 
+    def __post_init__(self) -> None:
+        if self.penalty is not None and not 1e-8 <= self.penalty <= 1e8:
+            raise ValueError("The penalty goes from 1e-8 to 1e8")
 
-def check_penalty(penalty: float | None) -> None:
-    if penalty is not None and not 1e-8 <= penalty <= 1e8:
-        raise ValueError("The penalty goes from 1e-8 to 1e8")
+    def choose(self, held_out: Sequence[Iterable[float]], untuned: float) -> float:
+        """`held_out` has each check's losses along PENALTIES. They are read only until their sum has clearly turned."""
+        if self.penalty or not held_out:
+            return self.penalty or untuned
+        seen: list[float] = []
+        for penalty, *losses in zip(PENALTIES, *held_out, strict=True):
+            seen.append(sum(losses))
+            if penalty <= _ALWAYS_TRIED and len(seen) > np.argmin(seen) + _PATIENCE:
+                break
+        return float(PENALTIES[np.argmin(seen)])
