@@ -118,7 +118,8 @@ def test_an_interrupted_run_goes_on_where_it_was_and_ends_the_same(lake, monkeyp
 
 
 def test_two_workers_give_what_one_does_side_by_side_and_together(lake, cluster):
-    options = QUICK | SURVIVAL | {"set": QUICK["set"] | {"dropout": 0, "epochs": 3}}  # each worker draws its own masks
+    # Each worker draws its own dropout masks. A team sums in another order, and a high rate magnifies the rounding.
+    options = QUICK | SURVIVAL | {"set": QUICK["set"] | {"dropout": 0, "epochs": 3, "learning_rate": 0.001}}
     found = []
     for team in ({}, {"workers": 2}, {"workers": 2, "together": True}):
         train(lake, **options, **team)
